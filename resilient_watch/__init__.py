@@ -1,0 +1,1 @@
+"""Watch Kubernetes without losing events."""

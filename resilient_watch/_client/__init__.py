@@ -1,0 +1,1 @@
+"""All that knows the Kubernetes client packages and their versions."""
