@@ -1,0 +1,72 @@
+import os
+import secrets
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from resilient_watch import testing
+from tests.support.apiserver import RealCluster, find_assets
+
+NO_SERVER = "no kube-apiserver: set KUBEBUILDER_ASSETS or install micromamba"
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=100,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real():
+    """A real API server, shared by all the tests of this process."""
+    assets = find_assets()
+    if assets is None:
+        if os.environ.get("RESILIENT_WATCH_REQUIRE_SERVER") == "1":
+            pytest.fail(NO_SERVER, pytrace=False)
+        pytest.skip(NO_SERVER)
+    with RealCluster(assets) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def fake():
+    with testing.FakeCluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture(params=["fake", "real"])
+def cluster(request):
+    """Each of the two servers in turn."""
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def namespace(request):
+    """The name of a new namespace, on every server that the test uses."""
+    name = f"test-{secrets.token_hex(4)}"
+    manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}
+    for fixture in {"real", "fake", "cluster"}.intersection(request.fixturenames):
+        request.getfixturevalue(fixture).apply(manifest)
+    return name
+
+
+@pytest.fixture(autouse=True)
+def _server_is_left_running(request):
+    """Keep a test that fails while the shared server is down from failing all that follow."""
+    used = [request.getfixturevalue(n) for n in ("real", "cluster") if n in request.fixturenames]
+    yield
+    for server in used:
+        if isinstance(server, RealCluster):
+            server.start_server()
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = [r for r in terminalreporter.stats.get("skipped", []) if NO_SERVER in str(r.longrepr)]
+    if skipped:
+        terminalreporter.write_line(
+            f"This run used FakeCluster alone and skipped {len(skipped)} tests ({NO_SERVER}).",
+            yellow=True,
+        )
