@@ -19,6 +19,7 @@ from ._status import Json, StatusError
 AnyConfiguration = TypeVar("AnyConfiguration")
 
 CRD = "CustomResourceDefinition"
+_IDENTITY = ("uid", "resourceVersion")
 _SETTLE_SECONDS = 30
 
 
@@ -118,9 +119,7 @@ class ClusterAccess(ABC):
             raise ValueError(f"This manifest needs {' and '.join(sorted(missing))}.")
         kind = manifest["kind"]
         endpoint = self._endpoints[kind, None] = self._endpoint(kind, manifest["apiVersion"])
-        metadata = {
-            k: v for k, v in manifest["metadata"].items() if k not in ("uid", "resourceVersion")
-        }
+        metadata = {k: v for k, v in manifest["metadata"].items() if k not in _IDENTITY}
         namespace = metadata.get("namespace") or "default"
         wanted = {**manifest, "metadata": metadata}
         try:
@@ -180,12 +179,12 @@ class ClusterAccess(ABC):
 
     def _replace(self, path: str, wanted: Json) -> Json:
         while True:
-            version = self._send("GET", path)["metadata"]["resourceVersion"]
-            metadata = {**wanted["metadata"], "resourceVersion": version}
+            current = self._send("GET", path)["metadata"]
+            metadata = {**wanted["metadata"], **{field: current[field] for field in _IDENTITY}}
             try:
                 return self._send("PUT", path, {**wanted, "metadata": metadata})
             except StatusError as error:
-                if error.reason != "Conflict" or "Precondition failed" in error.message:
+                if error.reason != "Conflict":
                     raise
 
     def _endpoint(self, kind: str, api_version: str | None = None) -> _Endpoint:

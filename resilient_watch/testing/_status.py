@@ -44,3 +44,8 @@ class StatusError(Exception):
             **({"details": self.details} if self.details else {}),
             "code": self.code,
         }
+
+
+def not_modelled(what: str, instead: str = "test this against a real API server") -> StatusError:
+    """Refuse rather than guess. The code is one that no client retries or takes for an absence."""
+    return StatusError(400, f"FakeCluster does not model {what}: {instead}")

@@ -1,0 +1,197 @@
+"""The fake server itself: its life, its connections and its faults.
+
+The store, the watches and the faults in force are touched only on the listener's thread.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import json
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from weakref import WeakSet
+
+from . import _http
+from ._access import CRD, ClusterAccess
+from ._http import Request
+from ._listener import Connection, Listener
+from ._reads import Watch
+from ._routes import answer
+from ._status import Json, StatusError
+from ._store import Store
+from ._writes import PERMANENT_NAMESPACES
+
+
+class FakeCluster(ClusterAccess):
+    """A small Kubernetes API server on loopback, which starts with `manifests` applied.
+
+    `apply`, `get`, `list` and `delete` work through any fault, so a test can change the cluster
+    while its client is cut off. Every method is safe from any thread.
+
+        with FakeCluster(config_map) as cluster:
+            v1 = CoreV1Api(cluster.client())
+            with cluster.refuse():
+                cluster.delete("ConfigMap", "default/a")
+                cluster.expire()
+    """
+
+    def __init__(self, *manifests: Mapping[str, Any]) -> None:
+        super().__init__()
+        #: What clients have asked, oldest first. Calls to this object's methods are not listed.
+        self.requests: builtins.list[Request] = []
+        self._manifests = manifests
+        self._started: Listener | None = None
+        self._store = Store()
+        self._watches: set[Watch] = set()
+        self._watch_connections: WeakSet[Connection] = WeakSet()
+        self._failures: builtins.list[StatusError] = []
+
+    def __enter__(self) -> FakeCluster:
+        if self._started:
+            raise RuntimeError("A FakeCluster runs only once: make a new one.")
+        with ExitStack() as stack:
+            self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fake-cluster-"))
+            self._started = stack.enter_context(closing(Listener(self._serve)))
+            for name in PERMANENT_NAMESPACES:
+                self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+            for manifest in sorted(self._manifests, key=_needs_another_first):
+                self.apply(manifest)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self._cleanup.close()
+
+    @property
+    def port(self) -> int:
+        """The loopback port that the cluster listens on."""
+        return self._listener.port
+
+    def drop(self) -> None:
+        """Reset every open connection, as a load balancer that restarts does."""
+        self._listener.reset()
+
+    def end_watches(self) -> None:
+        """End every open watch as the server's timeout does: cleanly, after any bookmark due."""
+        self._listener.call(self._end_watches)
+
+    def expire(self) -> None:
+        """End every open watch, and answer 410 to all versions and continue tokens so far."""
+
+        def compact() -> None:
+            self._end_watches()
+            self._store.compact()
+
+        self._listener.call(compact)
+
+    def refuse(self) -> AbstractContextManager[None]:
+        """Be down for a block: reset the open connections, and refuse new ones.
+
+        with cluster.refuse():
+            cluster.apply(changed)
+        """
+        return self._listener.refuse()
+
+    @contextmanager
+    def freeze(self) -> Iterator[None]:
+        """Pass nothing on any connection for a block, and close none.
+
+        A watch caught by this stays open and silent for ever. Other connections are reset when
+        the block ends, so that an ordinary call with no timeout does not hang.
+
+            with cluster.freeze():
+                cluster.apply(changed)
+        """
+        try:
+            with self._listener.blackhole():
+                yield
+        finally:
+            self._listener.reset(lambda each: each.frozen and each not in self._watch_connections)
+
+    @contextmanager
+    def fail(self, code: int, retry_after: int | None = None) -> Iterator[None]:
+        """End every open watch, and answer each request with this HTTP error for a block.
+
+        with cluster.fail(429, retry_after=1):
+            cluster.apply(changed)
+        """
+        if not 400 <= code < 600:
+            raise ValueError(f"fail() takes an HTTP error code from 400 to 599, not {code}.")
+        details = None if retry_after is None else {"retryAfterSeconds": retry_after}
+        failure = StatusError(code, "FakeCluster was told to fail", details=details)
+        self._listener.call(partial(self._failures.append, failure))
+        try:
+            self.end_watches()
+            yield
+        finally:
+            self._listener.call(partial(self._failures.remove, failure))
+
+    @property
+    def _listener(self) -> Listener:
+        if not self._started:
+            raise RuntimeError("This cluster has not started: use `with FakeCluster() as cluster`.")
+        return self._started
+
+    @property
+    def _directory(self) -> Path:
+        return Path(self._folder)
+
+    def _send(self, method: str, path: str, body: Json | None = None) -> Json:
+        request = Request.parse(method, path, {}, _http.encode(body) if body else b"")
+        result = self._listener.call(partial(answer, self._store, request))
+        assert not isinstance(result, Watch)
+        private_copy: Json = json.loads(_http.encode(result[1]))
+        return private_copy
+
+    def _end_watches(self) -> None:
+        for watch in self._watches:
+            watch.bookmark()
+            watch.end()
+
+    async def _serve(self, connection: Connection) -> None:
+        buffer = bytearray()
+        while request := await _http.read_request(connection, buffer):
+            self.requests.append(request)
+            result = self._answer(request)
+            if isinstance(result, Watch):
+                await self._stream(result, connection)
+            else:
+                await connection.send(_http.response(*result))
+            if request.headers.get("connection") == "close":
+                return
+
+    def _answer(self, request: Request) -> tuple[int, Json] | Watch:
+        try:
+            if not self._failures:
+                return answer(self._store, request)
+            refusal = self._failures[-1]
+        except StatusError as error:
+            refusal = error
+        return refusal.code, refusal.body
+
+    async def _stream(self, watch: Watch, connection: Connection) -> None:
+        self._watches.add(watch)
+        self._watch_connections.add(connection)
+        # A client sends nothing during a watch, so this returns only when it hangs up.
+        hang_up = asyncio.create_task(connection.receive())
+        hang_up.add_done_callback(lambda _: watch.end())
+        try:
+            await connection.send(_http.stream_head())
+            while event := await watch.next_event():
+                await connection.send(_http.chunk(event))
+        finally:
+            self._watches.discard(watch)
+            hang_up.cancel()
+            await asyncio.gather(hang_up, return_exceptions=True)
+        await connection.send(_http.LAST_CHUNK)
+        if not connection.frozen:
+            self._watch_connections.discard(connection)
+
+
+def _needs_another_first(manifest: Mapping[str, Any]) -> bool:
+    return manifest.get("kind") not in ("Namespace", CRD)

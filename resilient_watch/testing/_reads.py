@@ -1,0 +1,146 @@
+"""Lists and watches."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import json
+
+from ._kinds import DEFINITION, EVENT
+from ._query import Query
+from ._status import Json, StatusError
+from ._store import Change, Store, with_metadata
+
+_BOOKMARK_PERIOD = 60
+_BOOKMARK_BEFORE_TIMEOUT = 2
+
+
+def list_page(store: Store, query: Query) -> Json:
+    version, after = _page_start(store, query)
+    objects = store.objects_at(version, query.kind.resource)
+    keys = [key for key, obj in objects.items() if key > after and query.selects(obj)]
+    metadata: Json = {"continue": ""} if query.kind.custom else {}
+    metadata["resourceVersion"] = str(version)
+    # A list at "0" comes straight from the watch cache, which does not page.
+    limit = 0 if query.options.get("resourceVersion") == "0" else query.integer("limit")
+    if 0 < limit < len(keys):
+        token = json.dumps([version, keys[limit - 1]])
+        metadata["continue"] = base64.urlsafe_b64encode(token.encode()).decode()
+        if not query.has_selector:
+            metadata["remainingItemCount"] = len(keys) - limit
+        del keys[limit:]
+    typed = query.kind.custom or query.metadata_only
+    return {
+        **query.type_fields,
+        "kind": query.type_fields["kind"] + "List",
+        "metadata": metadata,
+        "items": [query.render(objects[key]) if typed else objects[key] for key in keys],
+    }
+
+
+def _page_start(store: Store, query: Query) -> tuple[int, str]:
+    """Return the version to list at, and the key to list after."""
+    match, token = query.options.get("resourceVersionMatch"), query.options.get("continue")
+    version = query.version(code_if_malformed=400)
+    allowed = (match == "NotOlderThan" and "resourceVersion" in query.options) or (
+        match == "Exact" and version
+    )
+    if match and (token or not allowed):
+        raise StatusError(422, f"resourceVersionMatch {match!r} is forbidden with these options")
+    after = ""
+    if token:
+        if version:
+            raise StatusError(400, "specifying resource version is not allowed when using continue")
+        try:
+            number, after = json.loads(base64.urlsafe_b64decode(token))
+            version = int(number)
+        except (ValueError, TypeError):
+            raise StatusError(400, "invalid continue token") from None
+    if version > store.version:
+        cause = {"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}
+        message = f"Timeout: {cause['message']}: {version}, current: {store.version}"
+        raise StatusError(504, message, details={"causes": [cause], "retryAfterSeconds": 1})
+    exact = token or match == "Exact" or (version and not match and query.integer("limit") > 0)
+    return version if exact else store.version, str(after)
+
+
+class Watch:
+    """The events of one watch request. They queue up from its creation until `end`."""
+
+    def __init__(self, store: Store, query: Query, bookmarks: bool) -> None:
+        if query.options.keys() & {"sendInitialEvents", "resourceVersionMatch"}:
+            raise StatusError(422, "streaming lists are turned off: list, then watch")
+        self._store = store
+        self._query = query
+        # Events have no watch cache, which is what makes bookmarks.
+        self._bookmarks = bookmarks and query.kind is not EVENT
+        # The last version that the client has been told of, and the last that this kind reached.
+        self._told = self._reached = query.version(code_if_malformed=500)
+        timeout = query.integer("timeoutSeconds")
+        self._queue: asyncio.Queue[Json | None] = asyncio.Queue()
+        self._timers: list[asyncio.TimerHandle] = []
+        store.observers.add(self._observe)
+        later = asyncio.get_running_loop().call_later
+        if timeout:
+            self._timers.append(later(timeout, self.end))
+        if timeout > _BOOKMARK_BEFORE_TIMEOUT:
+            self._timers.append(later(timeout - _BOOKMARK_BEFORE_TIMEOUT, self.bookmark))
+        self._bookmark_periodically()
+        self._catch_up()
+
+    async def next_event(self) -> Json | None:
+        """Return the next event, or None at the end."""
+        return await self._queue.get()
+
+    def bookmark(self) -> None:
+        if self._bookmarks and self._reached > self._told:
+            self._told = self._reached
+            self._emit("BOOKMARK", {"metadata": {"resourceVersion": str(self._told)}})
+
+    def end(self) -> None:
+        """End the stream cleanly, after the events that are already queued."""
+        self._store.observers.discard(self._observe)
+        for timer in self._timers:
+            timer.cancel()
+        self._queue.put_nowait(None)
+
+    def _catch_up(self) -> None:
+        store, resource = self._store, self._query.kind.resource
+        if not self._told:
+            self._reached = store.version
+            for obj in filter(
+                self._query.selects, store.objects_at(store.version, resource).values()
+            ):
+                self._emit("ADDED", obj)
+            return
+        try:
+            for change in store.changes_after(self._told, resource):
+                self._observe(change)
+        except StatusError as expired:
+            self._queue.put_nowait({"type": "ERROR", "object": expired.body})
+            self.end()
+
+    def _observe(self, change: Change) -> None:
+        version, resource, key, old, new = change
+        watched = self._query.kind.resource
+        if resource == DEFINITION.resource and key == watched:
+            if not (old and new and old["spec"] == new["spec"]):
+                self.end()
+        elif resource == watched and version > self._reached:
+            self._reached = version
+            was_selected = old and self._query.selects(old)
+            if new and self._query.selects(new):
+                self._emit("MODIFIED" if was_selected else "ADDED", new)
+            elif old and was_selected:
+                self._emit("DELETED", with_metadata(old, resourceVersion=str(version)))
+            else:
+                return
+            self._told = version
+
+    def _bookmark_periodically(self) -> None:
+        self.bookmark()
+        loop = asyncio.get_running_loop()
+        self._timers.append(loop.call_later(_BOOKMARK_PERIOD, self._bookmark_periodically))
+
+    def _emit(self, event_type: str, obj: Json) -> None:
+        self._queue.put_nowait({"type": event_type, "object": self._query.render(obj)})
