@@ -67,6 +67,10 @@ class Wire:
         manifest = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **content}
         return self.cluster.apply(manifest)
 
+    def is_recent(self):
+        """The fake follows recent servers, and old ones differ from those in a few details."""
+        return int(self("GET", "/version")["minor"].rstrip("+")) >= 34
+
     def _connect(self):
         address = {"host": "127.0.0.1", "port": self.cluster.port, "timeout": 10}
         if isinstance(self.cluster, FakeCluster):
@@ -109,7 +113,7 @@ def version(obj):
 
 
 def names(page):
-    return [item["metadata"]["name"] for item in page["items"]]
+    return sorted(item["metadata"]["name"] for item in page["items"])
 
 
 def take(events, count):
@@ -146,7 +150,7 @@ def test_a_list_at_a_version_is_exact_only_when_asked_or_paged(wire):
 
 def test_bad_options_are_refused(wire):
     for code, options in [
-        (400, {"resourceVersion": "x"}),
+        (400 if wire.is_recent() else 500, {"resourceVersion": "x"}),
         (500, {"resourceVersion": "x", "watch": 1}),
         (400, {"limit": "x"}),
         (400, {"continue": "zz"}),
@@ -166,7 +170,8 @@ def test_a_future_version_fails_a_list_but_leaves_a_watch_silent(wire):
     future = {"resourceVersion": 10**12}
     events = wire.watch("configmaps", **future, timeoutSeconds=1)
     wire.put("a")
-    status = json.load(wire.open("GET", "configmaps", **future, limit=1))
+    response = wire.open("GET", "configmaps", **future, resourceVersionMatch="NotOlderThan")
+    status = json.load(response)
     assert status["code"] == 504
     assert status["details"]["causes"][0]["reason"] == "ResourceVersionTooLarge"
     assert list(events) == []
@@ -460,7 +465,8 @@ def test_discovery_describes_each_built_in_kind(wire):
         assert (found["kind"], found["namespaced"]) == (kind.name, kind.namespaced)
         assert tuple(found.get("shortNames", ())) == kind.short_names
         assert (f"{kind.plural}/status" in resources) == (kind.status is not None)
-        selector = ",".join(f"{field}=x" for field in ["metadata.name", *kind.fields])
+        fields = ["metadata.name", *(kind.fields if wire.is_recent() else ())]
+        selector = ",".join(f"{field}=x" for field in fields)
         assert wire("GET", f"{root}/{kind.plural}", fieldSelector=selector)["items"] == []
     assert wire("GET", f"/api/v1/namespaces/{wire.namespace}/status")["status"]["phase"] == "Active"
 
@@ -507,13 +513,14 @@ def test_the_dynamic_and_custom_object_clients_find_a_new_kind(cluster, namespac
 @pytest.mark.client
 @pytest.mark.parametrize("package", ["kubernetes_asyncio", "kubernetes.aio"])
 def test_an_asyncio_client_writes_and_watches(cluster, namespace, package):
-    aio = pytest.importorskip(f"{package}.client")
+    aio_watch = pytest.importorskip(f"{package}.watch")
+    aio = importlib.import_module(f"{package}.client")
 
     async def first_event():
         async with aio.ApiClient(cluster.configure(aio.Configuration())) as api:
             v1 = aio.CoreV1Api(api)
             await v1.create_namespaced_config_map(namespace, {"metadata": {"name": "a"}})
-            async with importlib.import_module(f"{package}.watch").Watch() as watcher:
+            async with aio_watch.Watch() as watcher:
                 return await anext(watcher.stream(v1.list_namespaced_config_map, namespace))
 
     event = asyncio.run(first_event())
