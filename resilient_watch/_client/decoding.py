@@ -1,0 +1,90 @@
+"""From a change to the event that the caller sees."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from .._protocol.cursor import BOOKMARK, Change, Entry
+from .._protocol.frames import loads
+from .models import Builder, models_of
+
+Event = dict[str, Any]
+
+
+class Decoder:
+    """Makes objects and events of one type. Whatever it returns belongs to the caller alone."""
+
+    def __init__(
+        self,
+        package: str,
+        return_type: Any,
+        *,
+        bookmarks: bool = False,
+        unmarshal: Callable[[str, Any], Event | None] | None = None,
+    ) -> None:
+        """`unmarshal` is a subclass's override of `unmarshal_event`."""
+        self._return_type = return_type
+        self._bookmarks = bookmarks
+        self._unmarshal = unmarshal
+        self._struct: Callable[[bytes], Any] | None = None
+        self._build: Builder | None = None
+        if isinstance(return_type, type) and issubclass(return_type, msgspec.Struct):
+            self._struct = msgspec.json.Decoder(return_type).decode
+        elif return_type:
+            models = models_of(package)
+            models.check(return_type)
+            self._build = models.builder(return_type)
+        self.parses_whole = self._struct is None and unmarshal is None
+
+    def event(self, change: Change) -> Event | None:
+        """None if the caller is not to see this change."""
+        name = change.type
+        if not change.key and not (name == BOOKMARK and self._bookmarks):
+            return None
+        body, entry = change.body, change.entry
+        if body is None:
+            assert entry is not None
+            body = entry.body()
+        event: Event | None
+        if self._unmarshal is not None:
+            line = b'{"type":"%s","object":%s}' % (name.encode(), body)
+            event = self._unmarshal(line.decode("utf-8", "replace"), self._return_type)
+            if not isinstance(event, dict):
+                return event
+        elif entry is None or entry.decoded is None:
+            event = self.assemble(name, body, change.document)
+        else:
+            event = {"type": name, "object": entry.decoded}
+            if self._struct is None:
+                event["raw_object"] = loads(body)
+        if change.inferred:
+            event["inferred"] = True
+        elif change.resync:
+            event["resync"] = True
+        return event
+
+    def assemble(self, name: str, body: bytes, document: Any = None) -> Event:
+        is_object = name != BOOKMARK and name != "ERROR"
+        if self._struct is not None:
+            if not is_object:
+                return {"type": name, "object": loads(body)}
+            try:
+                return {"type": name, "object": self._decode_struct(self._struct, body)}
+            except msgspec.ValidationError as error:
+                return {"type": name, "object": loads(body), "error": str(error)}
+        raw = loads(body) if document is None else document
+        built = self._build(raw) if self._build is not None and is_object else raw
+        return {"type": name, "object": built, "raw_object": raw}
+
+    def object(self, entry: Entry) -> Any:
+        decoded = entry.decoded
+        return self.assemble("", entry.body())["object"] if decoded is None else decoded
+
+    def _decode_struct(self, decode: Callable[[bytes], Any], body: bytes) -> Any:
+        try:
+            return decode(body)
+        except msgspec.ValidationError:
+            raise
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return msgspec.convert(loads(body), self._return_type)

@@ -1,0 +1,58 @@
+"""Tells the failures of a server or a network from the caller's own exceptions."""
+
+import contextlib
+import socket
+import ssl
+from collections.abc import Iterator
+from typing import Any
+
+from .._protocol.faults import Fault
+from .._protocol.frames import loads
+
+NETWORK: tuple[type[Exception], ...] = (
+    ConnectionError,
+    TimeoutError,
+    socket.gaierror,
+    ssl.SSLError,
+)
+
+
+def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Exception:
+    """A `Fault` for an `ApiException` or one of `transport`; any other error as it is."""
+    refusal: Any = next(filter(_is_api_exception, _causes(error)), None)
+    # Client 36 trips over the empty body of its own TLS error.
+    tripped = isinstance(error, AttributeError) and refusal and not refusal.status
+    if _is_api_exception(error) or tripped:
+        status = None
+        with contextlib.suppress(ValueError):
+            body = refusal.body or ""
+            status = loads(body if isinstance(body, bytes) else str(body).encode())
+        retry_after = (refusal.headers or {}).get("Retry-After")
+        code = refusal.status if isinstance(refusal.status, int) else 0
+        return Fault(refusal, code, status, retry_after, untrusted=_untrusted(error))
+    if isinstance(error, transport):
+        return Fault(error, untrusted=_untrusted(error))
+    return error
+
+
+def _is_api_exception(error: BaseException) -> bool:
+    # Each client package has its own, and a wrapper does not say which it uses.
+    return any(cls.__name__ == "ApiException" for cls in type(error).__mro__)
+
+
+def _untrusted(error: BaseException) -> bool:
+    # urllib3 checks `assert_hostname` itself, and raises its own CertificateError.
+    return any(
+        isinstance(cause, ssl.SSLCertVerificationError)
+        or type(cause).__name__ == "CertificateError"
+        for cause in _causes(error)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):
+        if error is None:
+            return
+        yield error
+        wrapped = next((arg for arg in error.args if isinstance(arg, BaseException)), None)
+        error = wrapped or error.__cause__ or error.__context__

@@ -1,0 +1,47 @@
+"""The parts of a request that the client's functions have no arguments for."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from .._protocol.steps import Open, group_url
+
+_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
+
+
+class Route:
+    """One request of a private source, adjusted on its way from the client to the connection."""
+
+    def __init__(self, step: Open, metadata_only: bool) -> None:
+        self.params = dict(step.params)
+        self.asked: str | None = None  # The URL as the client made it.
+        self._since_time = self.params.pop("since_time", None)
+        self._target = step.target
+        self._metadata_only = metadata_only
+
+    def adjust(self, url: str, headers: Mapping[str, str]) -> tuple[str, dict[str, str]]:
+        self.asked, target = url, self._target
+        ours = {}
+        if target == "kinds":
+            url = group_url(url.partition("?")[0])
+        elif target == "pod":
+            url = url.partition("?")[0].removesuffix("/log")
+        elif self._since_time:
+            url += "&" + urlencode({"sinceTime": self._since_time})
+        if target != "log":
+            ours["Accept"] = "application/json"
+        if self._metadata_only and target in ("list", "watch"):
+            ours["Accept"] = _METADATA.format("List" if target == "list" else "")
+        # Lists shrink tenfold. Events come one by one, and would only cost more to read.
+        encoding = {"Accept-Encoding": "gzip" if target == "list" else "identity"}
+        theirs = {name.title(): value for name, value in headers.items()}
+        return url, encoding | theirs | ours
+
+
+def without_retries(configuration: Any) -> Any:
+    """A copy for the REST layer, whose own retries would sleep where `stop()` cannot reach."""
+    configuration = copy.copy(configuration)
+    configuration.retries = None
+    configuration.client_go_retries = False
+    return configuration

@@ -1,0 +1,151 @@
+"""When to try again, when to give up, and what to log meanwhile."""
+
+import logging
+import math
+import random
+from collections import deque
+
+from tenacity import RetryCallState
+
+from .faults import Fault
+from .plan import Plan
+from .status import PROOF_SECONDS, Vitals
+
+logger = logging.getLogger("resilient_watch")
+
+_MAX_BACKOFF = 10.0
+_REFUSAL_GRACE = 30.0  # A starting server refuses even those who are allowed.
+_NEVER_REACHED_GRACE = 60.0
+_REMINDER = 60.0
+_BURST, _BURST_SECONDS = 5, 1.1
+
+
+class Retries:
+    def __init__(self, plan: Plan, vitals: Vitals, rng: random.Random) -> None:
+        self._plan = plan
+        self._vitals = vitals
+        self._rng = rng
+        self._requests: deque[float] = deque(maxlen=_BURST)
+        self.failure: Exception | None = None  # Since the last accepted watch.
+        self.failures = 0  # Since the last watch that proved to work.
+        self.setbacks = 0  # Likewise, for what is no error but must not spin.
+        self._first_failure = self._slept = 0.0
+        self._outage: float | None = None
+        self._logged = 0.0
+        self._accepted: float | None = None  # When, if the open watch has yet to prove itself.
+        self._flapping = False  # Watches are being accepted, only to fail at once.
+        self._doubt_refusals = False
+        self._refused_since: float | None = None
+
+    def throttle(self, now: float) -> float:
+        """How long to hold back the next request. No backoff setting can lift this."""
+        return self._requests[0] + _BURST_SECONDS - now if len(self._requests) == _BURST else 0.0
+
+    def count_request(self, now: float) -> None:
+        self._requests.append(now)
+
+    def accepted(self, now: float) -> None:
+        """The server answered a watch with 200."""
+        self.failure = None
+        self._accepted = now
+        self._doubt_refusals = True
+        if self._flapping:
+            self._vitals.on_trial_since = now
+        else:
+            self._recovered(now)
+
+    def proved(self, now: float) -> None:
+        """The watch brought an event, or lasted."""
+        if self._accepted is None:
+            self._vitals.contact = now
+            return
+        self._accepted = self._refused_since = self._vitals.on_trial_since = None
+        self.failures = self.setbacks = 0
+        self._flapping = False
+        self._recovered(now)
+
+    def setback(self, now: float) -> float:
+        """History was lost, or a watch closed at once. Returns the seconds to wait."""
+        self._close(now)
+        self.setbacks += 1
+        if self.setbacks == 1:
+            return 0.0
+        return self._backoff(_state(self.setbacks, now, now, None))
+
+    def failed(self, fault: Fault, now: float) -> float | None:
+        """Returns the seconds to wait, or None if the error is to be raised."""
+        self._flapping |= self._close(now)
+        options, vitals = self._plan.options, self._vitals
+        self.failure = vitals.last_error = fault.error
+        self.failures += 1
+        if self.failures == 1:
+            self._first_failure, self._slept = now, 0.0
+        left = self._time_left(fault, now)
+        state = _state(self.failures, self._first_failure, now, fault.error)
+        state.idle_for = self._slept
+        pause = self._backoff(state) if fault.retry_after is None else fault.retry_after
+        state.upcoming_sleep = pause = min(pause, left)
+        if left <= 0 or (options.give_up is not None and options.give_up(state)):
+            return None
+        self._slept += pause
+        vitals.retries += 1
+        self._report(fault, now)
+        return pause
+
+    def _close(self, now: float) -> bool:
+        """Note that the watch has ended. Returns whether it did so without proving itself."""
+        accepted = self._accepted
+        if accepted is not None and now - accepted >= PROOF_SECONDS:
+            self.proved(accepted)
+            return False
+        self._accepted = self._vitals.on_trial_since = None
+        return accepted is not None
+
+    def _time_left(self, fault: Fault, now: float) -> float:
+        """For how much longer a failure of this kind is retried."""
+        if self._plan.informer and self._vitals.synced:
+            return math.inf
+        if not fault.refusal:
+            self._doubt_refusals, self._refused_since = True, None
+            if self._vitals.reached or self._plan.options.give_up is not None:
+                return math.inf
+            return self._first_failure + _NEVER_REACHED_GRACE - now
+        if not self._doubt_refusals:
+            return math.inf if fault.code == 401 and self.failures == 1 else 0.0
+        if self._refused_since is None:
+            self._refused_since = now
+        return self._refused_since + _REFUSAL_GRACE - now
+
+    def _backoff(self, state: RetryCallState) -> float:
+        if self._plan.options.backoff is not None:
+            return self._plan.options.backoff(state)
+        if state.attempt_number == 1:
+            return 0.0
+        ceiling = min(0.1 * 2.0 ** min(state.attempt_number, 10), _MAX_BACKOFF)
+        return self._rng.uniform(ceiling / 2, ceiling)
+
+    def _report(self, fault: Fault, now: float) -> None:
+        name = self._plan.name
+        if self._outage is None:
+            self._outage = self._logged = now
+            logger.warning("%s failed and will be retried: %s", name, fault.describe())
+        elif now - self._logged >= _REMINDER:
+            self._logged, lasted = now, now - self._outage
+            logger.warning("%s is still failing after %.0f s: %s", name, lasted, fault.describe())
+
+    def _recovered(self, now: float) -> None:
+        self._vitals.contact = now
+        if self._outage is not None:
+            logger.info("%s recovered after %.1f s", self._plan.name, now - self._outage)
+            self._outage = None
+
+
+def _state(attempt: int, start: float, now: float, error: Exception | None) -> RetryCallState:
+    """What a tenacity strategy expects to be shown, on our clock."""
+    state = RetryCallState(None, None, (), {})  # type: ignore[arg-type]
+    if error is None:
+        state.set_result(None)
+    else:
+        state.set_exception((type(error), error, error.__traceback__))
+    state.attempt_number, state.start_time, state.outcome_timestamp = attempt, start, now
+    return state

@@ -1,0 +1,86 @@
+"""The words that a machine and its driver exchange.
+
+A machine is a generator. It yields a `Step`, and the driver carries it out and sends back what
+happened. Anything else that it yields is output for the caller. An exception of the caller's own
+comes back as a reply too, as it is; every other failure comes back as a `Fault`.
+"""
+
+import re
+from collections.abc import Generator
+from typing import Any, Literal, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, urlsplit
+
+from msgspec import Struct
+
+T = TypeVar("T")
+Steps = Generator[Any, Any, T]
+
+# "kinds" is the discovery document of the collection's group; "pod" is the owner of a log.
+Target = Literal["list", "watch", "kinds", "log", "pod"]
+
+
+class Step(Struct, gc=False):
+    """Something for the driver to do."""
+
+
+class Open(Step):
+    """Drop any unfinished response and send a request. The reply is an `Origin` or a `Fault`."""
+
+    target: Target
+    params: dict[str, Any]
+    timeout: float
+    reauthenticate: bool = False
+
+
+class Read(Step):
+    """Read what has arrived. The reply is bytes, empty at a clean end, or a `Fault`."""
+
+    timeout: float
+
+
+class Wait(Step):
+    """Drop any unfinished response and sleep."""
+
+    seconds: float
+
+
+class Join(Step):
+    """Subscribe to the shared watch of this query. The reply is its hub and our mailbox."""
+
+
+class Dispatch(Step):
+    """Start `step` on one of several lines. The reply is the next to finish: (index, reply).
+
+    At first each line counts as finished, with the reply None.
+    """
+
+    index: int
+    step: Step | None
+
+
+class Breathe(Step):
+    """A point in a long computation at which the driver may stop, or let other tasks run."""
+
+
+class Origin(NamedTuple):
+    """What a request asked about, whichever function made it."""
+
+    server: str
+    path: str
+    selectors: tuple[tuple[str, str], ...]
+
+    @classmethod
+    def of(cls, url: str) -> "Origin":
+        parts = urlsplit(url)
+        selectors = sorted(pair for pair in parse_qsl(parts.query) if pair[0].endswith("Selector"))
+        server = f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
+        return cls(server, parts.path, tuple(selectors))
+
+    @property
+    def plural(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+def group_url(collection: str) -> str:
+    """Cut the URL or path of a collection down to that of its group and version."""
+    return re.sub(r"(/namespaces/[^/]+)?/[^/]+$", "", collection)
