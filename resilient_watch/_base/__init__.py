@@ -1,0 +1,1 @@
+"""What the blocking and the asyncio public classes have in common."""

@@ -1,0 +1,179 @@
+"""Carries out `Open`, `Read` and `Wait` with the blocking client."""
+
+import copy
+import functools
+import http.client
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
+
+import requests
+import urllib3
+
+from .._client import packages
+from .._client.arguments import Query
+from .._client.errors import NETWORK, classify
+from .._client.route import Route, without_retries
+from .._protocol.faults import Fault
+from .._protocol.steps import Open, Origin, Read
+from .pool import Breaker, Pool
+from .threads import Bell, start_thread
+
+# `requests` is how the client renews a token.
+_TRANSPORT = (
+    *NETWORK,
+    urllib3.exceptions.HTTPError,
+    http.client.HTTPException,
+    requests.ConnectionError,
+    requests.Timeout,
+)
+_READ_SIZE = 1 << 20
+
+
+class Line:
+    """The connection of one stream. Only `stop` may be called from another thread."""
+
+    def __init__(self, query: Query) -> None:
+        self.stopped = False
+        self._query = query
+        self._bell = Bell()
+        self._breaker = Breaker()
+        self._pool: Pool | None = None
+        self._response: Any = None
+        self._chunks: Iterator[bytes] = iter(())
+        self._socket: Any = None
+        self._timeout = 0.0
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._bell.ring()
+        self._breaker.trip()
+
+    def perform(self, step: Any) -> Any:
+        if step.__class__ is Read:
+            return self._read(step.timeout)
+        if self._response is not None:
+            self.close()
+        if step.__class__ is Open:
+            return self._open(step)
+        self._bell.wait_until(lambda: self.stopped, step.seconds)
+        return None
+
+    def close(self) -> None:
+        """Hang up. The next request connects afresh, with the client's settings of that time."""
+        response, self._response, self._socket = self._response, None, None
+        self._chunks = iter(())
+        _discard(response)
+        if self._pool is not None:
+            self._pool.close()
+            self._pool = None
+        self._breaker.release()
+
+    def _open(self, step: Open) -> Origin | Exception:
+        route = Route(step, self._query.plan.options.metadata_only)
+        try:
+            response = self._in_background(self._prepare(step, route), step.timeout)
+            if not isinstance(response, urllib3.BaseHTTPResponse):
+                raise self._query.source.not_a_response(response)
+            self._take(response)
+        except Exception as error:
+            self.close()
+            return classify(error, _TRANSPORT)
+        pool = getattr(response, "_pool", None)
+        server = f"{pool.scheme}://{pool.host}:{pool.port}" if pool else ""
+        url = response.url or ""
+        return Origin.of(route.asked or (url if "://" in url else server + url))
+
+    def _prepare(self, step: Open, route: Route) -> Callable[[], Any]:
+        source, rest_client = self._query.source, None
+        if source.private:
+            self._pool = self._pool or Pool(source.api_client, self._breaker)
+            self._pool.route = route
+            rest_client = copy.copy(source.api_client.rest_client)
+            rest_client.pool_manager = self._pool
+            rest_client.configuration = without_retries(source.api_client.configuration)
+        timeout = (min(self._query.connect_timeout, step.timeout), step.timeout)
+
+        def request() -> Any:
+            if step.reauthenticate and source.private:
+                packages.reload_credentials(source.api_client.configuration)
+            response = source.call(route.params, timeout, rest_client)
+            if isinstance(response, urllib3.BaseHTTPResponse) and not 200 <= response.status < 300:
+                raise packages.module(source.package, "client").ApiException(http_resp=response)
+            return response
+
+        return request
+
+    def _in_background(self, request: Callable[[], Any], timeout: float) -> Any:
+        """Nothing interrupts DNS, a credential plugin or a wrapper, so we must be free to leave."""
+        result: Future[Any] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(request())
+            except BaseException as error:
+                result.set_exception(error)
+            self._bell.ring()
+
+        thread = start_thread(run)
+        try:
+            self._bell.wait_until(lambda: self.stopped or result.done(), timeout)
+        finally:
+            if abandoned := not result.done():
+                self._abandon(result, thread)
+        if abandoned:
+            raise Fault.of_silence(timeout)
+        thread.join()
+        return result.result()
+
+    def _abandon(self, result: "Future[Any]", thread: threading.Thread) -> None:
+        breaker, self._breaker = self._breaker, Breaker()
+        breaker.trip()
+        result.add_done_callback(functools.partial(_discard_late, breaker))
+        if self._query.source.private:
+            thread.join(0.3)
+
+    def _take(self, response: Any) -> None:
+        self._response = response
+        # The connection lets go of its socket if the server means to close it; the body does not.
+        self._socket = getattr(
+            getattr(getattr(response._fp, "fp", None), "raw", None), "_sock", None
+        )
+        self._timeout = 0.0
+        if self._socket is not None:
+            self._breaker.hold(self._socket.fileno())
+        if response.chunked and response.supports_chunked_reads():
+            self._chunks = response.read_chunked(_READ_SIZE, decode_content=True)
+        else:
+            self._chunks = iter(functools.partial(response.read1, _READ_SIZE, True), b"")
+
+    def _read(self, timeout: float) -> bytes | Exception:
+        try:
+            if timeout != self._timeout and self._socket is not None and not self._response.closed:
+                self._socket.settimeout(timeout)
+                self._timeout = timeout
+            if data := next(self._chunks, b""):
+                return data
+        except Exception as error:
+            self.close()
+            if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+                return Fault.of_silence(timeout)
+            return Fault(error)
+        self._response.release_conn()
+        self._response = self._socket = None
+        if self._pool is None:
+            self._breaker.release()  # The connection is the caller's again.
+        return b""
+
+
+def _discard(response: Any) -> None:
+    if isinstance(response, urllib3.HTTPResponse):
+        response.close()
+        response.release_conn()
+
+
+def _discard_late(breaker: Breaker, result: "Future[Any]") -> None:
+    if result.exception() is None:
+        _discard(result.result())
+    breaker.release()

@@ -1,0 +1,116 @@
+"""One connection, made as the caller's client would make it, that any thread can break."""
+
+import contextlib
+import copy
+import functools
+import socket
+from typing import Any
+from urllib.parse import urlencode
+
+import urllib3
+from urllib3._collections import RecentlyUsedContainer
+from urllib3.connection import HTTPConnection
+from urllib3.exceptions import NewConnectionError
+
+from .._client.route import Route
+
+# No retries, but spelled so that failures have the types that they have by default.
+_ONE_TRY = urllib3.Retry(
+    total=None, connect=0, read=0, other=0, redirect=3, respect_retry_after_header=False
+)
+
+
+class Breaker:
+    """Holds a second handle on a socket, since TLS takes over the first.
+
+    Shutting it down ends a connect, a handshake or a read in another thread. It takes no lock, so a
+    signal handler may do that.
+    """
+
+    def __init__(self) -> None:
+        self._handle: socket.socket | None = None
+        self._tripped = False
+
+    def hold(self, descriptor: int) -> None:
+        self.release()
+        self._handle = socket.socket(fileno=socket.dup(descriptor))
+        if self._tripped:
+            self.release()
+            raise ConnectionAbortedError("the request was abandoned")
+
+    def trip(self) -> None:
+        self._tripped = True
+        if handle := self._handle:
+            with contextlib.suppress(OSError):
+                handle.shutdown(socket.SHUT_RDWR)
+
+    def release(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle:
+            handle.close()
+
+
+class Pool:
+    """Stands in for the client's `PoolManager`, with all of that one's proxy and TLS settings."""
+
+    route: Route
+
+    def __init__(self, api_client: Any, breaker: Breaker) -> None:
+        self._configuration = api_client.configuration
+        self._breaker = breaker
+        self._manager = copy.copy(api_client.rest_client.pool_manager)
+        self._manager.pools = RecentlyUsedContainer(4, dispose_func=lambda pool: pool.close())
+        self._manager.connection_pool_kw = {**self._manager.connection_pool_kw, "maxsize": 1}
+
+    def request(self, method: str, url: str, fields: Any = None, **options: Any) -> Any:
+        if fields:
+            url += "?" + urlencode(fields)
+        url, options["headers"] = self.route.adjust(url, options["headers"])
+        if self._configuration.cert_file:  # A refresh hook may have put a new one in place.
+            for name in ("cert_file", "key_file"):
+                self._manager.connection_pool_kw[name] = getattr(self._configuration, name)
+        pool = self._manager.connection_from_url(url)
+        pool.ConnectionCls = functools.partial(_connection, type(pool).ConnectionCls, self._breaker)
+        return self._manager.request(method, url, **options | {"retries": _ONE_TRY})
+
+    def close(self) -> None:
+        self._manager.clear()
+
+
+def _connection(cls: Any, breaker: Breaker, **options: Any) -> Any:
+    connection = cls(**options)
+    if cls._new_conn is HTTPConnection._new_conn:  # A SOCKS connection has its own way.
+        connection._new_conn = functools.partial(_connect, connection, breaker)
+    return connection
+
+
+def _connect(connection: Any, breaker: Breaker) -> socket.socket:
+    """As urllib3 connects, except that the breaker has the socket before it does."""
+    try:
+        *others, last = socket.getaddrinfo(
+            connection._dns_host.strip("[]"), connection.port, type=socket.SOCK_STREAM
+        )
+        for address in others:
+            with contextlib.suppress(OSError):
+                return _connect_to(address, connection, breaker)
+        return _connect_to(last, connection, breaker)
+    except OSError as error:
+        message = f"Failed to establish a new connection: {error}"
+        raise NewConnectionError(connection, message) from error
+
+
+def _connect_to(address: Any, connection: Any, breaker: Breaker) -> socket.socket:
+    family, kind, protocol, _, destination = address
+    sock = socket.socket(family, kind, protocol)
+    try:
+        breaker.hold(sock.fileno())
+        for option in connection.socket_options or ():
+            sock.setsockopt(*option)
+        sock.settimeout(connection.timeout)
+        if connection.source_address:
+            sock.bind(connection.source_address)
+        sock.connect(destination)
+    except BaseException:
+        sock.close()
+        raise
+    return sock

@@ -1,0 +1,1 @@
+"""One watch for many readers: the store, subscribers and their queues. No I/O."""

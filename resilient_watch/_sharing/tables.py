@@ -1,0 +1,59 @@
+"""The objects of a hub, and its indexes over them."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+from .._protocol.cursor import DELETED, Change, Entry
+from .._protocol.retries import logger
+from .._protocol.steps import Breathe, Steps
+
+Indexer = Callable[[Any], Iterable[Hashable] | None]
+# The index names and values under which one object is filed.
+Filing = tuple[tuple[str, Hashable], ...]
+
+
+class Tables:
+    def __init__(self, objects: dict[str, Entry]) -> None:
+        self.objects = objects
+        self.filed: dict[tuple[str, Hashable], dict[str, None]] = {}
+        self._filings: dict[str, Filing] = {}
+
+    def apply(self, change: Change, filing: Filing) -> None:
+        change.apply(self.objects)
+        key = change.key
+        before = self._filings.get(key, ())
+        if filing == before:
+            return
+        for place in before:
+            keys = self.filed[place]
+            del keys[key]
+            if not keys:
+                del self.filed[place]
+        for place in filing:
+            self.filed.setdefault(place, {})[key] = None
+        if filing:
+            self._filings[key] = filing
+        else:
+            del self._filings[key]
+
+    def copy(self) -> Steps["Tables"]:
+        twin = Tables(self.objects.copy())
+        twin._filings = self._filings.copy()
+        for count, (place, keys) in enumerate(self.filed.items(), 1):
+            twin.filed[place] = keys.copy()
+            if not count % 1000:
+                yield Breathe()
+        return twin
+
+
+def file(change: Change, obj: Any, indexers: Mapping[str, Indexer]) -> Filing:
+    """An index function that raises leaves the object out of that index, and nothing else."""
+    places: dict[tuple[str, Hashable], None] = {}
+    for name, indexer in indexers.items() if change.type != DELETED else ():
+        try:
+            values = indexer(obj)
+            values = [values] if isinstance(values, str) else values or ()
+            places |= {(name, value): None for value in values}
+        except Exception:
+            logger.exception("the index %r failed for %r", name, change.key)
+    return tuple(places)
