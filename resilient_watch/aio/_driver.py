@@ -1,0 +1,137 @@
+"""Runs a machine on a line, and hands on its output."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from typing import Any, Protocol
+
+from .._protocol.steps import Breathe, Step, Steps
+
+_TURN = 0.004  # Seconds of work after which other tasks get the event loop.
+
+
+class AnyLine(Protocol):
+    stopped: bool
+
+    def stop(self) -> None: ...
+    async def perform(self, step: Any) -> Any: ...
+    async def close(self) -> None: ...
+
+
+class Turns:
+    """Work that never has to wait must still leave room for other tasks."""
+
+    def __init__(self) -> None:
+        self.until = 0.0
+
+    async def give_way(self) -> None:
+        await asyncio.sleep(0)
+        self.until = time.monotonic() + _TURN
+
+
+async def drive(
+    steps: Steps[None], line: AnyLine, present: Callable[[Any], Any]
+) -> AsyncGenerator[Any, None]:
+    """Yield what `present` makes of each output, unless None, until the end or a stop."""
+    reply, turns = None, Turns()
+    try:
+        while not line.stopped:
+            if time.monotonic() > turns.until:
+                await turns.give_way()
+                continue
+            try:
+                step = steps.send(reply)
+            except StopIteration:
+                return
+            reply = None
+            if not isinstance(step, Step):
+                if (output := present(step)) is not None:
+                    yield output
+            elif step.__class__ is not Breathe:
+                reply = await line.perform(step)
+    finally:
+        steps.close()
+        await line.close()
+
+
+class Bell:
+    """Wakes one task. It can be rung from any thread."""
+
+    def __init__(self) -> None:
+        self._rung = False
+        self._waiter: asyncio.Future[None] | None = None
+
+    def ring(self) -> None:
+        self._rung = True
+        if (waiter := self._waiter) is not None:
+            with contextlib.suppress(RuntimeError):  # Its loop has closed.
+                loop = waiter.get_loop()
+                if asyncio._get_running_loop() is loop:
+                    _resolve(waiter)
+                else:
+                    loop.call_soon_threadsafe(_resolve, waiter)
+
+    async def wait(self, seconds: float | None) -> None:
+        loop = asyncio.get_running_loop()
+        self._waiter = waiter = loop.create_future()
+        timer = None if seconds is None else loop.call_later(seconds, _resolve, waiter)
+        try:
+            if not self._rung:
+                await waiter
+        finally:
+            self._rung, self._waiter = False, None
+            if timer is not None:
+                timer.cancel()
+
+    async def wait_until(self, done: Callable[[], bool], seconds: float) -> None:
+        deadline = time.monotonic() + seconds
+        while not done() and (left := deadline - time.monotonic()) > 0:
+            await self.wait(left)
+
+
+def _resolve(waiter: "asyncio.Future[None]") -> None:
+    if not waiter.done():
+        waiter.set_result(None)
+
+
+async def end_tasks(tasks: Iterable["asyncio.Task[Any]"]) -> None:
+    """Cancel the tasks, other than this one, and wait until they have cleaned up."""
+    others = [task for task in tasks if task is not asyncio.current_task()]
+    for task in others:
+        task.cancel()
+    await asyncio.gather(*others, return_exceptions=True)
+
+
+class Switchboard:
+    """Carries out `Dispatch`, with a task for each step under way."""
+
+    def __init__(self, lines: Sequence[AnyLine]) -> None:
+        self.stopped = False
+        self._lines = lines
+        self._bell = Bell()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._replies: list[tuple[int, Any]] = [(index, None) for index in range(len(lines))]
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._bell.ring()
+
+    async def perform(self, step: Any) -> tuple[int, Any] | None:
+        if step.step is not None:
+            self._tasks[step.index] = asyncio.create_task(self._serve(step.index, step.step))
+        while not (self._replies or self.stopped):
+            await self._bell.wait(None)
+        return None if self.stopped else self._replies.pop(0)
+
+    async def close(self) -> None:
+        await end_tasks(self._tasks.values())
+        for line in self._lines:
+            await line.close()
+
+    async def _serve(self, index: int, step: Step) -> None:
+        try:
+            self._replies.append((index, await self._lines[index].perform(step)))
+        except Exception as error:
+            self._replies.append((index, error))
+        self._bell.ring()

@@ -1,0 +1,151 @@
+"""Carries out `Open`, `Read` and `Wait` with an asyncio client."""
+
+import asyncio
+import contextlib
+import inspect
+from typing import Any
+
+import aiohttp
+
+from .._client import packages
+from .._client.arguments import Query
+from .._client.errors import NETWORK, classify
+from .._client.route import Route, without_retries
+from .._protocol.faults import Fault
+from .._protocol.steps import Open, Origin, Read
+from ._driver import Bell, end_tasks
+
+_TRANSPORT = (*NETWORK, aiohttp.ClientError, asyncio.TimeoutError)
+_NO_TIMEOUT = 1e8  # The clients take a number as a total, and None as five minutes.
+
+
+class _Session:
+    """A REST client of the caller's kind and settings, with a connection of its own."""
+
+    route: Route
+
+    def __init__(self, query: Query) -> None:
+        client = query.source.api_client
+        rest = self.rest_client = type(client.rest_client)(without_retries(client.configuration))
+        self._session = rest.pool_manager or rest._create_pool_manager()
+        self._timeout = aiohttp.ClientTimeout(connect=query.connect_timeout)
+        rest.pool_manager = self
+
+    def request(self, method: str, url: str, headers: Any, **options: Any) -> Any:
+        url, headers = self.route.adjust(url, headers)
+        options["timeout"] = self._timeout
+        return self._session.request(method, url, headers=headers, **options)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class Line:
+    """The connection of one stream. Only `stop` may be called from another thread."""
+
+    def __init__(self, query: Query) -> None:
+        self.stopped = False
+        self._query = query
+        self._bell = Bell()
+        self._session: _Session | None = None
+        self._response: aiohttp.ClientResponse | None = None
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    def stop(self) -> None:
+        self.stopped = True
+        self._bell.ring()
+        if self._loop is not None:
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self._interrupt, 0.0)
+
+    async def perform(self, step: Any) -> Any:
+        if step.__class__ is Read:
+            return await self._read(step.timeout)
+        if self._response is not None:
+            await self.close()
+        if step.__class__ is Open:
+            return await self._open(step)
+        await self._bell.wait_until(lambda: self.stopped, step.seconds)
+        return None
+
+    async def close(self) -> None:
+        """Hang up. The next request connects afresh, with the client's settings of that time."""
+        response, self._response = self._response, None
+        session, self._session = self._session, None
+        _discard(response)
+        if session is not None:
+            await session.close()
+
+    async def _open(self, step: Open) -> Origin | Exception:
+        self._loop = asyncio.get_running_loop()
+        route = Route(step, self._query.plan.options.metadata_only)
+        task = asyncio.create_task(self._request(step, route))
+        task.add_done_callback(lambda _: self._bell.ring())
+        try:
+            await self._bell.wait_until(lambda: self.stopped or task.done(), step.timeout)
+        finally:
+            if abandoned := not task.done():
+                task.cancel()
+                await self.close()
+                await end_tasks([task])
+            error = None if task.cancelled() else task.exception()
+        if abandoned or error is not None:
+            await self.close()
+            if abandoned or not isinstance(error, Exception):
+                return Fault.of_silence(step.timeout)
+            return classify(error, _TRANSPORT)
+        return Origin.of(route.asked or task.result())
+
+    async def _request(self, step: Open, route: Route) -> str:
+        source, rest_client = self._query.source, None
+        if source.private:
+            if step.reauthenticate:
+                await resolved(packages.reload_credentials(source.api_client.configuration))
+            self._session = self._session or _Session(self._query)
+            self._session.route = route
+            rest_client = self._session.rest_client
+        response = await resolved(source.call(route.params, _NO_TIMEOUT, rest_client))
+        if not isinstance(response, aiohttp.ClientResponse):
+            raise source.not_a_response(response)
+        self._response = response
+        if not 200 <= response.status < 300:
+            error: Any = packages.api_error(source.package, response.status, response.reason or "")
+            error.headers, error.body = response.headers, await response.text(errors="replace")
+            raise error
+        return str(response.url)
+
+    async def _read(self, timeout: float) -> bytes | Exception:
+        assert self._response is not None and self._loop is not None
+        content = self._response.content
+        try:
+            data = content.read_nowait()
+            if not data and not content.at_eof():
+                timer = self._loop.call_later(timeout, self._interrupt, timeout)
+                try:
+                    data = await content.readany()
+                finally:
+                    timer.cancel()
+        except Exception as error:
+            await self.close()
+            return error if isinstance(error, Fault) else Fault(error)
+        if not data:
+            self._response.release()
+            self._response = None
+        return data
+
+    def _interrupt(self, silence: float) -> None:
+        # If the loop was held up, data may have come in this very turn. That is no silence.
+        if (response := self._response) and (self.stopped or response.content._waiter):
+            response.content.set_exception(Fault.of_silence(silence))
+
+
+async def resolved(value: Any) -> Any:
+    return await value if inspect.isawaitable(value) else value
+
+
+def _discard(response: aiohttp.ClientResponse | None) -> None:
+    if response is not None:
+        # An orderly TLS shutdown would wait on a peer that may be gone.
+        if response.connection is not None and response.connection.transport is not None:
+            response.connection.transport.abort()
+        response.close()

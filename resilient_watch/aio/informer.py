@@ -1,0 +1,170 @@
+"""`Informer` and `wait_for`, for asyncio."""
+
+import asyncio
+import contextlib
+import time
+import weakref
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, Literal, TypeVar, overload
+
+from .._base.informer import BaseInformer, ListOf, log_handler_error
+from .._base.waiting import Until, Waiter
+from .._client.decoding import Event
+from .._protocol.cursor import Change
+from .._sharing.feed import Feed
+from ._driver import Bell, Turns, drive, end_tasks
+from ._line import Line, resolved
+from ._sharing import Runner
+
+T = TypeVar("T")
+_Self = TypeVar("_Self", bound="Informer[Any]")
+
+
+class Subscription:
+    """Handlers at work in a task of their own."""
+
+    def __init__(self, feed: Feed, bell: Bell, dispatch: Callable[[Change], object]) -> None:
+        self._feed = feed
+        self._task = asyncio.create_task(self._run(bell, dispatch), name="resilient-watch")
+
+    def cancel(self) -> None:
+        """Call no more handlers. One that is running, such as the caller, may finish."""
+        self._feed.cancel()
+
+    async def _run(self, bell: Bell, dispatch: Callable[[Change], object]) -> None:
+        with contextlib.suppress(Exception):  # The informer's fatal error, which it has logged.
+            async with contextlib.aclosing(_read(self._feed, bell, lambda c: c)) as changes:
+                async for change in changes:
+                    try:
+                        await resolved(dispatch(change))
+                    except Exception:
+                        log_handler_error(change)
+
+
+class Informer(BaseInformer[T]):
+    """The arguments and promises of `resilient_watch.Informer`, without threads.
+
+    >>> async with Informer(v1.list_namespaced_pod, "default") as pods:
+    ...     pods.store["default/web-0"]
+    ...     async for event in pods.events(): ...
+    """
+
+    @overload
+    def __init__(
+        self: "Informer[dict[str, Any]]",
+        func: Callable[..., Any],
+        *args: Any,
+        deserialize: Literal[False],
+        **kwargs: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, func: Callable[..., Any], *args: Any, return_type: type[T], **kwargs: Any
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, func: Callable[..., Awaitable[ListOf[T]]], *args: Any, **kwargs: Any
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Informer[Any]", func: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> None: ...
+    def __init__(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self._set_up(func, args, kwargs, asynchronous=True)
+        self._runner: Runner | None = None
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._reset()
+
+    def _reset(self) -> None:
+        self._settled = asyncio.Event()
+        self._new_hub(self._settled.set)
+
+    async def start(self) -> None:
+        """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
+        if not self.running:
+            if self._hub.closed:
+                self._reset()
+            self._runner = Runner(self._hub, self._query)
+
+    async def stop(self) -> None:
+        """Close the connection and cancel every handler. The store keeps its last state."""
+        runner, self._runner = self._runner, None
+        self._hub.close()
+        try:
+            if runner is not None:
+                await runner.stop()
+        finally:
+            await end_tasks(self._tasks)
+
+    async def wait_for_sync(self, timeout: float | None = None) -> bool:
+        """Whether the store has synced: False after `timeout` or `stop()`. Raises a fatal error."""
+        with contextlib.suppress(asyncio.TimeoutError):
+            await asyncio.wait_for(self._settled.wait(), timeout)
+        return self._sync_result()
+
+    async def __aenter__(self: _Self) -> _Self:
+        await self.start()
+        try:
+            await self.wait_for_sync()
+        except BaseException:
+            await self.stop()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.stop()
+
+    def subscribe(
+        self,
+        on_add: Callable[[T], object] | None = None,
+        on_update: Callable[[T, T], object] | None = None,
+        on_delete: Callable[[T], object] | None = None,
+    ) -> Subscription:
+        """As the blocking informer's, but a handler may be a coroutine function."""
+        dispatch, bell = self._dispatcher(on_add, on_update, on_delete), Bell()
+        subscription = Subscription(Feed(self._hub, self._resync, bell.ring), bell, dispatch)
+        self._tasks.add(subscription._task)
+        subscription._task.add_done_callback(self._tasks.discard)
+        return subscription
+
+    def events(self) -> AsyncGenerator[Event, None]:
+        """Yield each current object as `ADDED`, and then each change, until `stop()`."""
+        bell = Bell()
+        feed = Feed(self._hub, self._resync, bell.ring)
+        events = _read(feed, bell, self._event)
+        weakref.finalize(events, feed.cancel)  # Even if it is never iterated.
+        return events
+
+
+async def _read(feed: Feed, bell: Bell, present: Callable[[Change], T]) -> AsyncGenerator[T, None]:
+    turns = Turns()
+    try:
+        while not feed.over:
+            if time.monotonic() > turns.until:
+                await turns.give_way()
+            if (change := feed.next()) is not None:
+                yield present(change)
+            elif not feed.over:
+                await bell.wait(feed.patience())
+    finally:
+        feed.cancel()
+
+
+async def wait_for(
+    func: Callable[..., Any],
+    *args: Any,
+    until: Until,
+    name: str | None = None,
+    timeout: float | None = None,
+    **kwargs: Any,
+) -> Any:
+    """As `resilient_watch.wait_for`, but `until` may be a coroutine function.
+
+    >>> await wait_for(v1.list_namespaced_pod, "default", name="web-0", until=lambda p: p is None)
+    """
+    waiter = Waiter(func, args, kwargs, name, timeout, asynchronous=True)
+    states = drive(waiter.run(), Line(waiter.stream.query), waiter.present)
+    async with contextlib.aclosing(states):
+        async for (state,) in states:
+            if await resolved(until(state)):
+                return state

@@ -1,0 +1,80 @@
+"""`ResilientWatch`, the drop-in for the `Watch` of either asyncio client."""
+
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from typing import Any, TypeVar
+
+from .._base.stream import Stream
+from .._base.watch import BaseWatch
+from ._driver import AnyLine, Switchboard, drive
+from ._line import Line
+from ._sharing import SharedLine
+
+_Self = TypeVar("_Self", bound="ResilientWatch")
+_Events = AsyncGenerator[Any, None]
+
+
+class ResilientWatch(BaseWatch):
+    """The options and promises of `resilient_watch.ResilientWatch`, without threads.
+
+    >>> async with ResilientWatch() as watch:
+    ...     async for event in watch.stream(v1.list_namespaced_pod, "default"):
+    ...         print(event["type"], event["object"].metadata.name)
+    """
+
+    _asynchronous = True
+    _entered = False
+    _held: _Events | None = None
+    _latest: "weakref.ref[_Events] | None" = None
+
+    def stream(self: _Self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> _Self:
+        """Begin a stream of events or log lines. As with `Watch`, the result is the watch."""
+        stream, steps = self._begin(func, args, kwargs)
+        self._track(line := _line(stream))
+        return self._hold(drive(steps, line, stream.present))
+
+    def stream_all(self: _Self, sources: Mapping[Any, Callable[..., Any]], **kwargs: Any) -> _Self:
+        """One loop over several list functions. `event["source"]` is the name of each event's."""
+        streams, steps, present = self._begin_all(sources, kwargs)
+        self._track(line := Switchboard([_line(stream) for stream in streams]))
+        return self._hold(drive(steps, line, present))
+
+    def _hold(self: _Self, events: _Events) -> _Self:
+        self._held, self._latest = events, weakref.ref(events)
+        return self
+
+    def _events(self) -> _Events:
+        if (events := self._latest() if self._latest else None) is None:
+            raise RuntimeError("this watch has no open stream; call stream() to begin one")
+        return events
+
+    def __aiter__(self) -> AsyncIterator[Any]:
+        events = self._events()
+        if not self._entered:
+            self._held = None  # The loop now owns it, so that a `break` closes the connection.
+        return events
+
+    async def __anext__(self) -> Any:
+        return await anext(self._events())
+
+    next = __anext__
+
+    async def close(self) -> None:
+        """End the stream, and close its connection."""
+        self.stop()
+        events, self._held = self._latest() if self._latest else None, None
+        # A stream that another task is reading ends there, now that it is stopped.
+        if events is not None and not events.ag_running:  # type: ignore[attr-defined]
+            await events.aclose()
+
+    async def __aenter__(self: _Self) -> _Self:
+        self._entered = True
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        self._entered = False
+        await self.close()
+
+
+def _line(stream: Stream) -> AnyLine:
+    return SharedLine(stream.query) if stream.shared else Line(stream.query)
