@@ -1,0 +1,6 @@
+"""`python -m resilient_watch`."""
+
+from .cli import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

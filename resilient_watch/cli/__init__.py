@@ -1,0 +1,52 @@
+"""The `resilient-watch` command."""
+
+import gc
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+
+from ._arguments import parse
+from ._console import Console
+from ._failures import Failure, OutputLost
+
+__all__ = ["main"]
+
+
+def main() -> int:
+    """Run the command as this process, and return its exit status.
+
+    >>> sys.exit(main())
+    """
+    gc.freeze()  # The client's modules are most of the heap, and never become garbage.
+    warnings.simplefilter("ignore")
+    # The client keeps keys from a kubeconfig in temporary files, which only an exit removes.
+    for name in ("SIGTERM", "SIGHUP"):
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, lambda number, _: sys.exit(128 + number))
+    status = run(sys.argv[1:], Console(sys.stdout, sys.stderr))
+    # All that can be written has been. Python would try the rest again at exit, and complain.
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return status
+
+
+def run(argv: Sequence[str], console: Console) -> int:
+    try:
+        arguments = parse(argv)
+        if arguments.demo:
+            from ._demo import demonstrate
+
+            return demonstrate(console)
+        from ._follow import follow
+
+        follow(arguments, console)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except Failure as failure:
+        if isinstance(failure, OutputLost) and isinstance(failure.__cause__, BrokenPipeError):
+            return 0
+        console.note(f"resilient-watch: {failure}", "red")
+        return failure.status
+    return 0

@@ -1,0 +1,151 @@
+"""The command proper: find the resource, watch it, and say how the connection is doing."""
+
+import functools
+import itertools
+import logging
+import re
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from typing import Any
+
+from kubernetes import dynamic
+
+from ..watch import ResilientWatch
+from ._access import connect, plugin_failure
+from ._arguments import Arguments
+from ._console import Console
+from ._discovery import Resource, resolve
+from ._failures import REMOTE, Failure, explain
+from ._json_lines import JsonLines
+from ._logs import listening
+from ._progress import Progress
+from ._table import DiffTable, Table
+
+Printer = JsonLines | Table
+
+
+class _Client(dynamic.DynamicClient):
+    """A dynamic client that does no discovery of its own, and counts a listing as it arrives."""
+
+    def __init__(self, client: Any, progress: Progress) -> None:
+        super().__init__(client, discoverer=lambda *_: None)  # type: ignore[no-untyped-call]
+        self._progress = progress
+
+    def request(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
+        response = super().request(method, path, body, **params)
+        if params.get("_continue"):
+            self._progress.objects += params.get("limit", 0)
+        else:
+            self._progress.objects = 0
+        return response
+
+
+def follow(arguments: Arguments, console: Console) -> None:
+    """Returns only when nobody reads the output any more."""
+    api, home = connect(arguments.kubeconfig, arguments.context)
+    host = api.configuration.host
+    with ExitStack() as stack:
+        stack.callback(api.rest_client.pool_manager.clear)
+        stack.enter_context(listening("root", functools.partial(_report_plugin, console)))
+        progress = Progress(console, f"Connecting to {host}")
+        stack.callback(progress.end)
+        client = _Client(api, progress)
+        try:
+            resource = resolve(client, arguments.resource)
+        except REMOTE as error:
+            raise Failure(f"cannot use the server {host}: {explain(error)}") from None
+        api.rest_client.pool_manager.clear()  # The watch has a connection of its own.
+
+        namespace = _namespace(arguments, resource, home)
+        subject = _subject(resource, arguments.name, namespace)
+        progress.activity = f"Listing {subject}"
+        printer = stack.enter_context(closing(_printer(arguments, console, resource, namespace)))
+        watch = printer.watch
+        events = watch.stream(
+            _list_function(client, resource),
+            namespace=namespace,
+            label_selector=arguments.selector or None,
+            field_selector=_field_selector(arguments),
+            # Together, these mark the end of the first listing with a bookmark.
+            send_initial_events=True,
+            allow_watch_bookmarks=True,
+        )
+        stack.enter_context(closing(events))
+        report = functools.partial(_report_outage, console, watch)
+        stack.enter_context(listening("resilient_watch", report))
+        console.when_reader_leaves(watch.stop)
+        try:
+            first = list(itertools.islice(events, 1))
+            progress.end()
+            _print(itertools.chain(first, events), printer, console, subject)
+        except REMOTE as error:
+            raise Failure(f"cannot watch {subject}: {explain(error)}") from None
+
+
+def _print(events: Any, printer: Printer, console: Console, subject: str) -> None:
+    watch, show = printer.watch, printer.show
+    synced, relists = False, 0
+    for event in events:
+        if event["type"] != "BOOKMARK":
+            if "inferred" in event and relists != (relists := watch.status.relists):
+                console.note("History was lost. What follows is inferred from a new listing.")
+            show(event)
+        elif not synced:
+            synced = True
+            printer.flush()
+            console.note(f"Watching {subject}: {watch.status.objects:,} now.")
+
+
+def _report_outage(console: Console, watch: ResilientWatch, record: logging.LogRecord) -> None:
+    """The watch logs the start of an outage, a reminder each minute, and the recovery."""
+    if record.levelno < logging.WARNING:
+        console.note("Reconnected.", "green")
+    elif error := watch.status.last_error:
+        console.note(f"Disconnected, and retrying: {explain(error)}", "yellow")
+
+
+def _report_plugin(console: Console, record: logging.LogRecord) -> None:
+    if record.levelno >= logging.ERROR:
+        console.note(f"Cannot renew the credentials: {plugin_failure(record)}", "yellow")
+
+
+def _printer(
+    arguments: Arguments, console: Console, resource: Resource, namespace: str | None
+) -> Printer:
+    if arguments.output == "json":
+        return JsonLines(console)
+    table = DiffTable if arguments.diff else Table
+    return table(console, resource, namespaces=resource.namespaced and namespace is None)
+
+
+def _namespace(arguments: Arguments, resource: Resource, home: str) -> str | None:
+    if arguments.all_namespaces or not resource.namespaced:
+        return None
+    namespace = arguments.namespace or home
+    if not re.fullmatch(r"[a-z0-9-]+", namespace):
+        raise Failure(f"'{namespace}' is no namespace: those have only a-z, 0-9 and '-'")
+    return namespace
+
+
+def _subject(resource: Resource, name: str | None, namespace: str | None) -> str:
+    subject = f"{resource}/{name}" if name else str(resource)
+    if not resource.namespaced:
+        return subject
+    return f"{subject} in namespace {namespace}" if namespace else f"{subject} in all namespaces"
+
+
+def _field_selector(arguments: Arguments) -> str | None:
+    name = arguments.name and "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", arguments.name)
+    return ",".join(filter(None, (name, arguments.field_selector))) or None
+
+
+def _list_function(client: _Client, resource: Resource) -> Callable[..., Any]:
+    described = dynamic.Resource(  # type: ignore[no-untyped-call]
+        prefix="apis" if resource.group else "api",
+        group=resource.group,
+        api_version=resource.version,
+        kind=resource.kind,
+        name=resource.plural,
+        namespaced=resource.namespaced,
+    )
+    return functools.partial(client.get, described)

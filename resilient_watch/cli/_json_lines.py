@@ -1,0 +1,43 @@
+"""`-o json`: each event as the server sent it, unparsed, on one line."""
+
+import json
+import re
+from typing import Any
+
+from .._client.decoding import Event
+from ..watch import ResilientWatch
+from ._console import Console
+
+_UNUSUAL = re.compile(r"[^ -~]+")
+
+
+class _Verbatim(ResilientWatch):
+    def unmarshal_event(self, data: str, return_type: Any) -> Event:
+        start = len('{"type":"')
+        return {"type": data[start : data.index('"', start)], "line": data}
+
+
+class JsonLines:
+    def __init__(self, console: Console) -> None:
+        self.watch: ResilientWatch = _Verbatim()
+        self._console = console
+
+    def show(self, event: Event) -> None:
+        line = event["line"]
+        # Valid JSON in ASCII can hold no other control character, and these scans are fast.
+        if not line.isascii() or "\x7f" in line or "\n" in line or "\r" in line or "\t" in line:
+            line = _UNUSUAL.sub(_escaped, line)
+        self._console.write(line + "\n", "utf-8")
+
+    def flush(self) -> None:
+        """No line ever waits."""
+
+    close = flush
+
+
+def _escaped(found: re.Match[str]) -> str:
+    """Tabs and line breaks can only be layout. All else is inside a string, and is kept."""
+    text = found[0].strip("\t\r\n")
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

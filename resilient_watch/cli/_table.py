@@ -1,0 +1,123 @@
+"""The default output: one aligned row for each event."""
+
+import contextlib
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from .._client.decoding import Event
+from .._protocol.faults import printable
+from ..watch import ResilientWatch
+from ._columns import Metadata, age, summary_type
+from ._console import EVENT_STYLES, Console
+from ._diff import History
+from ._discovery import Resource
+from ._failures import OutputLost
+
+_LONGEST_HOLD = 0.2
+_GAP = "   "
+_SIGN_STYLES = {"+": "green", "-": "red", "~": "yellow"}
+
+
+class _Row(NamedTuple):
+    cells: list[str]
+    inferred: bool
+    details: Sequence[str]
+
+
+class Table:
+    """The first listing sets the widths, so its rows wait for `flush`. No later row waits.
+
+    They wait only briefly, since a listing may be huge or, without the right to list, have no end.
+    """
+
+    def __init__(self, console: Console, resource: Resource, namespaces: bool) -> None:
+        self._console = console
+        self._summary = summary_type(str(resource))
+        self._namespaces = namespaces
+        self.watch = ResilientWatch(self._summary)
+        columns = {"TIME": 0, "EVENT": len("MODIFIED"), "NAMESPACE": 0, "NAME": 12}
+        columns |= self._summary.HEADINGS | ({"AGE": 4} if self._summary.AGED else {})
+        if not namespaces:
+            del columns["NAMESPACE"]
+        self._headings = list(columns)
+        self._widths = [max(len(heading), width) for heading, width in columns.items()]
+        self._headed = False
+        self._held: list[_Row] | None = []
+        self._lock = threading.Lock()
+        self._timer = threading.Timer(_LONGEST_HOLD, self._flush_if_possible)
+
+    def show(self, event: Event) -> None:
+        self._add(event, ())
+
+    def flush(self) -> None:
+        self._timer.cancel()
+        with self._lock:
+            held, self._held = self._held, None
+            if held:
+                self._write(held)
+
+    def close(self) -> None:
+        self._flush_if_possible()
+
+    def _flush_if_possible(self) -> None:
+        with contextlib.suppress(OutputLost):  # The next row, if there is one, reports it.
+            self.flush()
+
+    def _add(self, event: Event, details: Sequence[str]) -> None:
+        cells = [time.strftime("%H:%M:%S"), event["type"], *self._describe(event["object"])]
+        row = _Row(list(map(printable, cells)), "inferred" in event, details)
+        with self._lock:
+            if self._held is None:
+                self._write([row])
+                return
+            self._held.append(row)
+            if len(self._held) == 1:
+                self._timer.start()
+
+    def _describe(self, obj: Any) -> list[str]:
+        try:
+            summary = msgspec.convert(obj, self._summary) if isinstance(obj, dict) else obj
+            metadata, cells = summary.metadata, summary.cells()
+        except msgspec.ValidationError:
+            names = obj["metadata"]
+            metadata = Metadata(names.get("name") or "", names.get("namespace") or "")
+            cells = ["?"] * len(self._summary.HEADINGS)
+        if self._summary.AGED:
+            cells.append(age(metadata.creation_timestamp, time.time()))
+        return [metadata.namespace] * self._namespaces + [metadata.name, *cells]
+
+    def _write(self, rows: list[_Row]) -> None:
+        paint, lines = self._console.paint, []
+        for row in rows:
+            self._widths[:-1] = map(max, self._widths[:-1], map(len, row.cells))
+        if not self._headed:
+            self._headed = True
+            lines.append(paint(_GAP.join(self._padded(self._headings)).rstrip(), "bold"))
+        for cells, inferred, details in rows:
+            clock, event, *rest = self._padded(cells)
+            line = _GAP.join((paint(clock, "dim"), paint(event, EVENT_STYLES[cells[1]]), *rest))
+            lines.append(line + _GAP + paint("(inferred)", "dim") if inferred else line.rstrip())
+            lines += details
+        self._console.write("\n".join(lines) + "\n")
+
+    def _padded(self, cells: list[str]) -> list[str]:
+        return list(map(str.ljust, cells, self._widths))
+
+
+class DiffTable(Table):
+    """Under each row, the fields that changed."""
+
+    def __init__(self, console: Console, resource: Resource, namespaces: bool) -> None:
+        super().__init__(console, resource, namespaces)
+        self.watch = ResilientWatch()
+        self._history = History(secret=resource.kind == "Secret")
+
+    def show(self, event: Event) -> None:
+        paint = self._console.paint
+        lines = self._history.changes(event["type"], event["object"])
+        painted = (paint(printable(line), _SIGN_STYLES[line.lstrip()[0]]) for line in lines)
+        self._add(event, [f"    {line}" for line in painted])
