@@ -1,0 +1,1 @@
+"""The benchmark. Run `python -m benchmarks --help`, and see docs/benchmarks.md."""
