@@ -1,0 +1,44 @@
+"""One JSON request to any path, as the caller's `ApiClient` would send it, on every version."""
+
+import copy
+from typing import Any
+
+from .._protocol.frames import loads
+from . import packages
+from .route import without_retries
+
+_AUTH = ["BearerToken"]
+
+
+def is_blocking_client(api_client: Any) -> bool:
+    homes = map(packages.home, type(api_client).__mro__)
+    return (packages.BLOCKING, "client") in homes and hasattr(api_client, "rest_client")
+
+
+def call(api_client: Any, pool: Any, method: str, path: str, body: Any, seconds: float) -> Any:
+    """Send through `pool`, and return the parsed answer. A PATCH is a JSON merge patch."""
+    client = copy.copy(api_client)
+    client.rest_client = copy.copy(api_client.rest_client)
+    client.rest_client.pool_manager = pool
+    client.rest_client.configuration = without_retries(api_client.configuration)
+    # Default headers beat those of a call, and programs put a patch type among them.
+    client.default_headers = {name.title(): v for name, v in api_client.default_headers.items()}
+    subtype = "merge-patch+json" if method == "PATCH" else "json"
+    client.default_headers["Content-Type"] = f"application/{subtype}"
+    timeout = (seconds, seconds)
+    if hasattr(client, "param_serialize"):  # Client 37 and later.
+        request = client.param_serialize(method, path, body=body, auth_settings=_AUTH)
+        response = client.call_api(*request, _request_timeout=timeout).response
+    else:
+        response = client.call_api(
+            path,
+            method,
+            body=body,
+            auth_settings=_AUTH,
+            _return_http_data_only=True,
+            _preload_content=False,
+            _request_timeout=timeout,
+        )
+    if not 200 <= response.status < 300:
+        raise packages.module(packages.BLOCKING, "client").ApiException(http_resp=response)
+    return loads(response.data)
