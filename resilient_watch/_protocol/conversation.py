@@ -37,6 +37,7 @@ class Conversation:
         self.streamed = False  # It has got as far as asking for a watch or a log.
         self._drained = False
         self._unauthorized = False
+        self._asked = math.inf  # When the request that awaits its headers was sent.
         vitals.silence = plan.silence
 
     def run(self) -> Steps[None]:
@@ -51,6 +52,13 @@ class Conversation:
         except Exception as error:
             self.vitals.alive, self.vitals.last_error = False, error
             raise
+
+    def failure(self) -> Exception | None:
+        """What to raise if time ran out now. For those who share this stream, on any thread."""
+        waited = self._clock() - self._asked
+        if self.retries.failure is None and waited >= _HEADERS_GRACE:
+            return Fault.of_silence(waited).error
+        return self.retries.failure
 
     def _attempt(self) -> Steps[None]:
         raise NotImplementedError
@@ -97,7 +105,8 @@ class Conversation:
         """
         retries = self.retries
         if not later_page:
-            if (pause := retries.throttle(self._clock())) > 0:
+            # A page leaves room for the next, which is never held back but may fail.
+            if (pause := retries.throttle(self._clock(), 2 if target == "list" else 1)) > 0:
                 yield self._wait(pause)
             first_look = not (patience or self.streamed or retries.failures or retries.setbacks)
             if self._clock() >= self._deadline and not first_look:
@@ -105,8 +114,9 @@ class Conversation:
             retries.count_request(self._clock())
         self.streamed |= bool(patience)
         timeout = self._within_deadline(patience, _HEADERS_GRACE) if patience else self._patience()
+        self._asked = self._clock()
         reply = yield Open(target, params, timeout, self._unauthorized)
-        self._unauthorized = False
+        self._unauthorized, self._asked = False, math.inf
         if isinstance(reply, Origin):
             self.vitals.reached = True
             if patience:

@@ -18,6 +18,7 @@ Invariants:
 import dataclasses
 import math
 import random
+from collections import deque
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -68,6 +69,7 @@ class WatchMachine(Conversation):
         self._origin_checked = False
         self._kind_wanted = plan.options.metadata_only and plan.private
         self._expiries = 0
+        self._empty_closes: deque[str | None] = deque(maxlen=_TRIES)  # The position of each.
         self._opening_seconds = 0
         self._baseline_error: Fault | None = None
         self._unannounced: set[str] = set()  # Cached by an earlier stream, and due as ADDED.
@@ -120,6 +122,7 @@ class WatchMachine(Conversation):
     def _lose_history(self) -> None:
         self.cursor.adrift = True
         self._baseline_wanted = False
+        self._empty_closes.clear()
 
     def _check_origin(self, origin: Origin) -> None:
         if not self._origin_checked:
@@ -390,13 +393,14 @@ class WatchMachine(Conversation):
         now = self._clock()
         if now - accepted >= min(PROOF_SECONDS, seconds / 2) or (not empty and seen is None):
             retries.proved(now)
-        else:
-            # Some proxies answer an expired version in this way, for ever.
-            cursor.unsure = True
-            pause = retries.setback(now)
-            if retries.setbacks % _TRIES == 0:
-                self._lose_history()
-            yield self._wait(pause)
+            self._empty_closes.clear()
+            return
+        # Some proxies answer an expired version in this way, for ever.
+        cursor.unsure = True
+        self._empty_closes.append(cursor.position)
+        if self._empty_closes.count(cursor.position) == _TRIES:
+            self._lose_history()
+        yield self._wait(retries.setback(now))
 
     def _watch_times(self, opening: bool) -> tuple[int, float]:
         """When the server is to end the watch, and after how long a silence we will.

@@ -37,9 +37,10 @@ class Retries:
         self._doubt_refusals = False
         self._refused_since: float | None = None
 
-    def throttle(self, now: float) -> float:
-        """How long to hold back the next request. No backoff setting can lift this."""
-        return self._requests[0] + _BURST_SECONDS - now if len(self._requests) == _BURST else 0.0
+    def throttle(self, now: float, requests: int) -> float:
+        """How long until there is room for so many requests. No backoff setting can lift this."""
+        index = len(self._requests) + requests - 1 - _BURST
+        return self._requests[index] + _BURST_SECONDS - now if index >= 0 else 0.0
 
     def count_request(self, now: float) -> None:
         self._requests.append(now)

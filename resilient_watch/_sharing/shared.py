@@ -87,10 +87,10 @@ class SharedMachine:
         return max(started, machine.vitals.contact or started) + LIST_GRACE
 
     def _failure(self, hub: Hub) -> Exception | None:
-        stalled = not (hub.synced or hub.machine.streamed)
-        return hub.machine.retries.failure or (
-            Fault.of_silence(LIST_GRACE).error if stalled else None
-        )
+        failure = hub.machine.failure()
+        if failure is None and not (hub.synced or hub.machine.streamed):
+            return Fault.of_silence(LIST_GRACE).error
+        return failure
 
     def _vanished(self, hub: Hub, change: Change, first: bool) -> Steps[None]:
         """Deletions of what an earlier stream of the same watch left the caller believing."""
