@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import inspect
+import urllib.request
 from typing import Any
 
 import aiohttp
@@ -30,6 +31,9 @@ class _Session:
         self._session = rest.pool_manager or rest._create_pool_manager()
         self._timeout = aiohttp.ClientTimeout(connect=query.connect_timeout)
         rest.pool_manager = self
+        # aiohttp consults the environment on a thread, for each request. Mostly it holds nothing.
+        if not urllib.request.getproxies() and aiohttp.helpers.netrc_from_env() is None:
+            self._session._trust_env = False
 
     def request(self, method: str, url: str, headers: Any, **options: Any) -> Any:
         url, headers = self.route.adjust(url, headers)
