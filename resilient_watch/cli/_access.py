@@ -35,9 +35,11 @@ def connect(kubeconfig: str | None, context: str | None) -> Access:
     configuration = Configuration()
     configuration.api_key = _Tokens()
     configuration.retries = 1  # For discovery. The watch has its own.
+    headers = {"User-Agent": "resilient-watch"}
     if files := _kubeconfig.read_files(kubeconfig):
         choice = _kubeconfig.choose(files, context)
         _load_context(choice, configuration)
+        headers |= _impersonation(choice.user)
         namespace = choice.context.fields.get("namespace")
     elif os.environ.get(incluster_config.SERVICE_HOST_ENV_NAME) and not context:
         namespace = _load_service_account(configuration)
@@ -46,7 +48,7 @@ def connect(kubeconfig: str | None, context: str | None) -> Access:
             "no kubeconfig at ~/.kube/config; pass --kubeconfig, set KUBECONFIG, or try --demo"
         )
     client = ApiClient(configuration)
-    client.user_agent = "resilient-watch"
+    client.default_headers.update(headers)
     return Access(client, str(namespace or "default"))
 
 
@@ -64,6 +66,8 @@ def _load_context(choice: Choice, configuration: Configuration) -> None:
         raise Failure(
             f"the cluster '{cluster.name}' in {cluster.path} needs a server that starts https://"
         )
+    if proxy := cluster.fields.get("proxy-url"):
+        configuration.proxy = proxy  # Older clients do not read it.
     links = {"cluster": cluster.name, "user": user and user.name}
     merged = {
         "contexts": [_node("context", context._replace(fields=links))],
@@ -87,6 +91,16 @@ def _load_context(choice: Choice, configuration: Configuration) -> None:
         raise Failure(f"cannot use the context '{context.name}' in {context.path}: {problems[0]}")
 
 
+def _impersonation(user: Entry | None) -> dict[str, str]:
+    """The client ignores these fields, and would act as somebody other than kubectl does."""
+    fields = user.fields if user else {}
+    for name in ("as-groups", "as-user-extra"):
+        if fields.get(name):
+            raise Failure(f"the kubeconfig's user has {name}, which the Python client cannot send")
+    headers = {"Impersonate-User": fields.get("as"), "Impersonate-Uid": fields.get("as-uid")}
+    return {name: str(value) for name, value in headers.items() if value}
+
+
 def _note_problem(record: logging.LogRecord, problems: list[str]) -> None:
     if record.levelno >= logging.ERROR:
         problems.append(plugin_failure(record))
@@ -95,7 +109,8 @@ def _note_problem(record: logging.LogRecord, problems: list[str]) -> None:
 def _node(kind: str, entry: Entry) -> Any:
     """An entry that knows its file, to which the paths in it are relative."""
     node: Any = kube_config.ConfigNode
-    return node(entry.name, {"name": entry.name, kind: entry.fields}, str(entry.path))
+    fields = {name: value for name, value in entry.fields.items() if value is not None}
+    return node(entry.name, {"name": entry.name, kind: fields}, str(entry.path))
 
 
 def _load_service_account(configuration: Configuration) -> str:

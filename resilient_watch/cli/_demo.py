@@ -45,6 +45,13 @@ def demonstrate(console: Console) -> int:
     return 0 if pair[-1].pods == truth else 1
 
 
+def _connect(cluster: FakeCluster) -> None:
+    """A fault that came before a watch was open would prove nothing."""
+    deadline = time.monotonic() + _PATIENCE
+    while sum(each.is_watch for each in cluster.requests) < 2 and time.monotonic() < deadline:
+        time.sleep(0.01)
+
+
 def _reset(cluster: FakeCluster) -> None:
     cluster.drop()
     cluster.apply(_pod(1, "Running"))
@@ -63,7 +70,7 @@ def _lose_history(cluster: FakeCluster) -> None:
 
 
 _ACTS: list[tuple[str, Callable[[FakeCluster], None]]] = [
-    ("Three pods exist.", lambda _: None),
+    ("Three pods exist.", _connect),
     ("1. The connection is reset. Then web-1 starts.", _reset),
     ("2. The server times the watch out. Then web-2 starts.", _time_out),
     ("3. In an outage web-2 is deleted, web-3 starts, and history expires (410).", _lose_history),

@@ -1,19 +1,25 @@
 """What ends the command, and how an error is put in one line."""
 
 import http.client
+import re
+import ssl
 
 import urllib3
 from kubernetes.client.exceptions import ApiException
+from kubernetes.config import ConfigException
+from oauthlib.oauth2 import OAuth2Error  # type: ignore[import-untyped]
 
 from .._client.errors import classify
 from .._protocol.faults import EventTooLarge, Fault, ProtocolError
 
-# What the network or the server can cause. Anything else is a bug, and keeps its traceback.
+# What the network, the server or a renewal of credentials can cause. Anything else is a bug.
 REMOTE = (
     ApiException,
     urllib3.exceptions.HTTPError,
     http.client.HTTPException,
     OSError,
+    ConfigException,
+    OAuth2Error,
     EventTooLarge,
     ProtocolError,
 )
@@ -47,4 +53,6 @@ def explain(error: Exception) -> str:
     cause: BaseException = error
     while earlier := cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__):
         cause = earlier
+    if isinstance(cause, ssl.SSLError) and re.search("X509|PEM", str(cause)):
+        return f"a certificate or key in the kubeconfig is damaged: {cause}"
     return getattr(cause, "strerror", None) or str(cause) or type(cause).__name__
