@@ -54,7 +54,7 @@ def _traceback(error: BaseException, depth: int = 5) -> str:
     if isinstance(fault, Fault) and fault.code:
         summary = f"{type(error).__name__}: {fault.describe()}"
     else:
-        summary = printable(traceback.format_exception_only(error)[-1].rstrip()[:400])
+        summary = printable("".join(traceback.format_exception_only(error)).rstrip()[:400])
     frames = "".join(traceback.format_tb(error.__traceback__))
     text = f"Traceback (most recent call last):\n{frames}{summary}"
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)

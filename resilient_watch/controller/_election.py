@@ -12,7 +12,6 @@ Invariants:
 import dataclasses
 import math
 import random
-import re
 import socket
 import threading
 import time
@@ -24,9 +23,9 @@ from typing import Any
 from .._blocking.threads import Bell, start_thread
 from .._protocol.faults import Fault
 from .._protocol.retries import logger
+from .._protocol.selectors import is_subdomain
 from ._caller import Caller
 
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _LONGEST_POLL = 2.0  # However long the lease, a released one is taken within this.
 _REMINDER = 60.0
 
@@ -61,9 +60,8 @@ class LeaderElection:
     api_client: Any = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        for field, pattern in ("name", rf"{_LABEL}(\.{_LABEL})*"), ("namespace", _LABEL):
-            value = getattr(self, field)
-            if not isinstance(value, str) or not re.fullmatch(pattern, value):
+        for field, value in ("name", self.name), ("namespace", self.namespace):
+            if not isinstance(value, str) or not is_subdomain(value):
                 raise ValueError(
                     f"a Lease's {field} is made of lower-case letters, digits and '-', "
                     f"unlike {value!r}"

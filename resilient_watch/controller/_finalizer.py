@@ -17,6 +17,7 @@ from urllib.parse import quote
 from .._protocol.cursor import Entry
 from .._protocol.faults import Fault, dig
 from .._protocol.frames import loads
+from .._protocol.selectors import is_label_key
 from .._protocol.steps import group_url
 from .._sharing.store import Key
 from ..informer import Informer
@@ -27,9 +28,6 @@ from ._workers import Call
 
 T = TypeVar("T")
 
-_NAME = re.compile(
-    r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?", re.ASCII
-)
 _WRITE_SECONDS = 35.0  # An admission webhook may take 30.
 _EVENT_SECONDS = 10.0  # After which a key comes back even without the event of a write.
 
@@ -52,7 +50,7 @@ class Finalizer(Generic[T]):
     api_client: Any = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not _NAME.fullmatch(self.name):
+        if not (isinstance(self.name, str) and "/" in self.name and is_label_key(self.name)):
             raise ValueError(
                 f"a finalizer's name has a domain, like 'example.com/cleanup', unlike {self.name!r}"
             )
