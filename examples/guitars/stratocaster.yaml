@@ -1,0 +1,7 @@
+apiVersion: example.com/v1
+kind: Guitar
+metadata:
+  name: stratocaster
+  namespace: guitars
+spec:
+  brand: Fender
