@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from .._protocol.cursor import BOOKMARK, Change, Entry
+from .._protocol.cursor import BOOKMARK, Change
 from .._protocol.frames import loads
+from .._protocol.packing import Entry
 from .models import Builder, models_of
 
 Event = dict[str, Any]

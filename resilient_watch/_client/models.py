@@ -19,6 +19,8 @@ from . import packages
 Builder = Callable[[Any], Any]
 # A JSON key's place in `__dict__`, the type that is stored as it is, and the builder for others.
 _Field = tuple[str, type | None, Builder]
+# The place of each JSON key, and the `__dict__` of a model with no field set.
+_Layout = tuple[dict[str, str], dict[str, Any]]
 
 _LIST = re.compile(r"[lL]ist\[(.+)\]")
 _DICT = re.compile(r"[dD]ict[\[(]str, (.+)[\])]")
@@ -76,13 +78,16 @@ class Models:
         layout = _pydantic_layout(cls) if self._pydantic else self._plain_layout(cls)
         if layout is None:
             return None
-        places, template, finish = layout
+        places, template = layout
         kinds = {cls.attribute_map[name]: kind for name, kind in cls.openapi_types.items()}
         fields: dict[str, _Field] = {}
         blank = template.copy
+        new = _blank_model() if self._pydantic else functools.partial(object.__new__, cls)
+        # The client's `from_dict` sets every field, so an assignment never adds to this set.
+        every_field = set(template) if self._pydantic else None
 
         def build(data: Any) -> Any:
-            if data.__class__ is not dict:
+            if type(data) is not dict:
                 return _deep_copy(data)
             values = blank()
             for key, value in data.items():
@@ -93,12 +98,18 @@ class Models:
                         continue
                     # On first use: a pod can reach 130 classes, and some classes reach themselves.
                     place, plain, convert = fields[key] = (places[key], *self._value(kinds[key]))
-                values[place] = value if value.__class__ is plain else convert(value)
-            return finish(values)
+                values[place] = value if type(value) is plain else convert(value)
+            model = new()
+            model.__dict__ = values
+            if every_field:
+                model.__pydantic_fields_set__ = every_field
+                model.__pydantic_extra__ = model.__pydantic_private__ = None
+                model.__class__ = cls
+            return model
 
         return build
 
-    def _plain_layout(self, cls: Any) -> tuple[dict[str, str], dict[str, Any], Builder] | None:
+    def _plain_layout(self, cls: Any) -> _Layout | None:
         if hasattr(cls, "get_real_child_model") or cls.__setattr__ is not object.__setattr__:
             return None
         marks = {name: object() for name in cls.openapi_types}
@@ -112,14 +123,7 @@ class Models:
         places = {cls.attribute_map[name]: where[id(mark)] for name, mark in marks.items()}
         template = stored | dict.fromkeys(places.values())
         template["local_vars_configuration"] = self._configuration
-        new = object.__new__
-
-        def finish(values: dict[str, Any]) -> Any:
-            model = new(cls)
-            model.__dict__ = values
-            return model
-
-        return places, template, finish
+        return places, template
 
     @functools.cached_property
     def _configuration(self) -> Any:
@@ -159,7 +163,7 @@ class Models:
 _UNVALIDATED = types.SimpleNamespace(client_side_validation=False)
 
 
-def _pydantic_layout(cls: Any) -> tuple[dict[str, str], dict[str, Any], Builder] | None:
+def _pydantic_layout(cls: Any) -> _Layout | None:
     declared = getattr(cls, "model_fields", {})
     places = {field.serialization_alias or name: name for name, field in declared.items()}
     if (
@@ -170,18 +174,7 @@ def _pydantic_layout(cls: Any) -> tuple[dict[str, str], dict[str, Any], Builder]
         or any(not field.is_required() and field.default is not None for field in declared.values())
     ):
         return None
-    # The client's `from_dict` sets every field, so an assignment never adds to this set.
-    every_field, blank = set(declared), _blank_model()
-
-    def finish(values: dict[str, Any]) -> Any:
-        model = blank()
-        model.__dict__ = values
-        model.__pydantic_fields_set__ = every_field
-        model.__pydantic_extra__ = model.__pydantic_private__ = None
-        model.__class__ = cls
-        return model
-
-    return places, dict.fromkeys(declared), finish
+    return places, dict.fromkeys(declared)
 
 
 @functools.cache
@@ -207,17 +200,17 @@ def _tolerant(convert: Builder) -> Builder:
 
 def _list_of(plain: type | None, convert: Builder) -> Builder:
     def build(data: Any) -> Any:
-        if data.__class__ is not list:
+        if type(data) is not list:
             return _deep_copy(data)
-        return [item if item.__class__ is plain else convert(item) for item in data]
+        return [item if type(item) is plain else convert(item) for item in data]
 
     return build
 
 
 def _dict_of(plain: type | None, convert: Builder) -> Builder:
     def build(data: Any) -> Any:
-        if data.__class__ is not dict:
+        if type(data) is not dict:
             return _deep_copy(data)
-        return {k: item if item.__class__ is plain else convert(item) for k, item in data.items()}
+        return {k: item if type(item) is plain else convert(item) for k, item in data.items()}
 
     return build

@@ -5,7 +5,7 @@ Invariants:
 - A cursor moves only in `commit`, which a driver calls as it hands a change to the caller.
 - Unless the cursor is `adrift`, a watch from `position` brings exactly the changes that
   `objects` lacks.
-- Entries are never changed once shared, so any number of caches and queues may hold one.
+- What an entry holds never changes, so any number of caches and queues may hold one.
 """
 
 import dataclasses
@@ -13,26 +13,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from .packing import Dictionary
+from .packing import Entry
 from .steps import Origin
 
 ADDED, MODIFIED, DELETED, BOOKMARK = "ADDED", "MODIFIED", "DELETED", "BOOKMARK"
 # Never shown to the caller: the end of a listing, and a bare new position.
 SYNCED, MOVED = "SYNCED", "MOVED"
-
-
-class Entry(Struct, gc=False):
-    """One state of one object."""
-
-    uid: str | None
-    version: str | None
-    blob: bytes
-    dictionary: Dictionary
-    labels: bytes = b"null"  # As JSON, and only for an informer.
-    decoded: Any = None  # Only for an informer with compact=False.
-
-    def body(self) -> bytes:
-        return self.dictionary.unpack(self.blob)
 
 
 class Change(Struct, gc=False):

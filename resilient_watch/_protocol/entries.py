@@ -3,9 +3,8 @@
 import functools
 from typing import Any
 
-from .cursor import Entry
 from .frames import Head, dumps, loads
-from .packing import Packer
+from .packing import Entry, Packer
 from .plan import Plan
 
 PARTIAL = "PartialObjectMetadata"
@@ -20,7 +19,7 @@ class EntryMaker:
     def __init__(self, plan: Plan) -> None:
         self._options = plan.options
         self._labels = plan.informer
-        self._pack = Packer().pack
+        self._packer = Packer()
         # Replicas have equal labels. The copy drops the encoder's spare room.
         self._intern = functools.lru_cache(1024)(lambda labels: bytes(memoryview(labels)))
         self.reshapes = plan.options.metadata_only or plan.options.transform is not None
@@ -28,8 +27,7 @@ class EntryMaker:
     def shape(self, body: bytes, head: Head, kind: tuple[str, str] | None) -> bytes:
         """The object as the caller is to see it. `kind` is the collection's, if known."""
         if not head.kind and kind:  # List items of built-in kinds come without.
-            names = dumps({"kind": kind[1], "apiVersion": kind[0]})
-            body = b"".join((names[:-1], b",", memoryview(body)[1:]))
+            body = body.replace(b"{", _opening(kind), 1)
         if not self.reshapes:
             return body
         document = loads(body)
@@ -44,11 +42,16 @@ class EntryMaker:
 
     def entry(self, body: bytes, head: Head, population: int) -> Entry:
         meta = head.metadata
-        blob, dictionary = self._pack(body, population)
-        entry = Entry(meta.uid, meta.resource_version, blob, dictionary)
+        entry = Entry(meta.uid, meta.resource_version, body)
+        self._packer.add(entry, population)
         if self._labels and meta.labels:
             entry.labels = self._intern(dumps(meta.labels))
         return entry
+
+
+@functools.lru_cache(64)
+def _opening(kind: tuple[str, str]) -> bytes:
+    return dumps({"kind": kind[1], "apiVersion": kind[0]})[:-1] + b","
 
 
 def name_kind(document: dict[str, Any], kind: tuple[str, str] | None) -> None:

@@ -71,7 +71,18 @@ def dumps(document: Any) -> bytes:
         return json.dumps(document).encode()
 
 
-def identify(body: bytes) -> Head:
+def identify(body: bytes, labels: bool) -> Head:
+    """The head of a list item, which is known to be well-formed. It has `labels` if asked."""
+    # Built-in kinds say all that we need before their managed fields, so the rest can go unread.
+    if (cut := body.find(b',"managedFields":', 0, 4096)) > 0:
+        try:
+            head = _decode_head(body[:cut] + b"}}")
+            meta = head.metadata
+            named = meta.name and meta.namespace and meta.uid and meta.resource_version
+            if named and (meta.labels or not labels):
+                return head
+        except _UNREADABLE:
+            pass
     try:
         return _decode_head(body)
     except _UNREADABLE:
@@ -185,7 +196,7 @@ class PageReader:
         if not (start := self._START.match(buffer)):
             return None
         first, key = start.end(1), start[2]
-        cut = max(buffer.rfind(b"}," + key), buffer.rfind(b"}, " + key)) + 1
+        cut = buffer.rfind(b"}," + key) + 1 or buffer.rfind(b"}, " + key) + 1
         if cut < first:
             return None
         try:

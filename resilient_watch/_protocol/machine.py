@@ -25,10 +25,11 @@ from typing import Any
 import msgspec
 
 from .conversation import Conversation
-from .cursor import ADDED, BOOKMARK, DELETED, MODIFIED, SYNCED, Change, Cursor, Entry
+from .cursor import ADDED, BOOKMARK, DELETED, MODIFIED, SYNCED, Change, Cursor
 from .entries import PARTIAL, EntryMaker, key_of, name_kind, same_contents
 from .faults import Fault, ProtocolError, dig
 from .frames import Head, Lines, Page, PageReader, dumps, identify, loads, parse_event
+from .packing import Entry
 from .plan import Plan
 from .retries import logger
 from .status import PROOF_SECONDS, Vitals
@@ -275,7 +276,7 @@ class WatchMachine(Conversation):
         for count, item in enumerate(page.items or (), 1):
             body = bytes(item)
             try:
-                head = identify(body)
+                head = identify(body, self.plan.informer)
             except msgspec.ValidationError:
                 raise Fault(ProtocolError("a list held an item that is no API object")) from None
             key = key_of(head)

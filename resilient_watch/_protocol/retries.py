@@ -7,7 +7,7 @@ from collections import deque
 
 from tenacity import RetryCallState
 
-from .faults import Fault
+from .faults import Fault, ProtocolError
 from .plan import Plan
 from .status import PROOF_SECONDS, Vitals
 
@@ -75,7 +75,9 @@ class Retries:
 
     def failed(self, fault: Fault, now: float) -> float | None:
         """Returns the seconds to wait, or None if the error is to be raised."""
-        self._flapping |= self._close(now)
+        # One broken connection is bad luck. Anything else from a new watch may well happen again.
+        suspect = self.failures or fault.code or isinstance(fault.error, ProtocolError)
+        self._flapping |= self._close(now) and bool(suspect)
         options, vitals = self._plan.options, self._vitals
         self.failure = vitals.last_error = fault.error
         self.failures += 1

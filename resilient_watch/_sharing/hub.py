@@ -14,9 +14,10 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .._protocol.cursor import ADDED, DELETED, MODIFIED, SYNCED, Change, Cursor, Entry
+from .._protocol.cursor import ADDED, DELETED, MODIFIED, SYNCED, Change, Cursor
 from .._protocol.faults import printable
 from .._protocol.machine import WatchMachine
+from .._protocol.packing import Entry
 from .._protocol.plan import Plan
 from .._protocol.retries import logger
 from .._protocol.status import Status, Vitals

@@ -5,8 +5,9 @@ import math
 from collections.abc import Callable
 
 from .._protocol.conversation import LIST_GRACE
-from .._protocol.cursor import DELETED, SYNCED, Change, Cursor, Entry
+from .._protocol.cursor import DELETED, SYNCED, Change, Cursor
 from .._protocol.faults import Fault
+from .._protocol.packing import Entry
 from .._protocol.plan import Plan
 from .._protocol.status import Status, Vitals
 from .._protocol.steps import Join, Steps, Wait

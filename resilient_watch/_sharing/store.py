@@ -3,8 +3,8 @@
 from collections.abc import Callable, Hashable, ItemsView, Iterator, Mapping, ValuesView
 from typing import Any, TypeVar
 
-from .._protocol.cursor import Entry
 from .._protocol.frames import loads
+from .._protocol.packing import Entry
 from .._protocol.selectors import parse_labels
 from .hub import Hub
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
-from .._protocol.cursor import DELETED, Change, Entry
+from .._protocol.cursor import DELETED, Change
+from .._protocol.packing import Entry
 from .._protocol.retries import logger
 from .._protocol.steps import Breathe, Steps
 

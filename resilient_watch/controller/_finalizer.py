@@ -14,9 +14,9 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from .._protocol.cursor import Entry
 from .._protocol.faults import Fault, dig
 from .._protocol.frames import loads
+from .._protocol.packing import Entry
 from .._protocol.selectors import is_label_key
 from .._protocol.steps import group_url
 from .._sharing.store import Key

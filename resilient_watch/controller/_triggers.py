@@ -7,9 +7,10 @@ the same shape whether the informer gives models, dicts or Structs.
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
-from .._protocol.cursor import MODIFIED, Change, Entry
+from .._protocol.cursor import MODIFIED, Change
 from .._protocol.faults import dig
 from .._protocol.frames import loads
+from .._protocol.packing import Entry
 from .._sharing.store import Key
 from ..informer import Informer
 from ._callbacks import log_failure, require_function

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resilient_watch._protocol.cursor import Change, Entry
+from resilient_watch._protocol.cursor import Change
+from resilient_watch._protocol.packing import Entry
 from resilient_watch._sharing import mailbox
 
 ACTIONS = st.lists(

@@ -1,23 +1,27 @@
 import random
 
-from resilient_watch._protocol.packing import Packer
+from resilient_watch._protocol.packing import Entry, Packer
 
 
-def shaped(shape, index):
-    return random.Random(shape).randbytes(2000).hex().encode() + b"%d" % index
+def pack(packer, bodies, population):
+    entries = [Entry("uid", "1", body) for body in bodies]
+    for entry in entries:
+        packer.add(entry, population)
+    return entries
 
 
 def test_objects_that_change_shape_become_small_again_and_old_ones_stay_readable():
     packer, kept = Packer(), []
     for shape in range(4):
-        bodies = [shaped(shape, index) for index in range(1500)]
-        packed = [packer.pack(body, 6000) for body in bodies]
-        assert len(packed[-1][0]) < 100
-        kept += zip(bodies, packed, strict=True)
-    assert all(dictionary.unpack(blob) == body for body, (blob, dictionary) in kept)
+        common = random.Random(shape).randbytes(2000).hex().encode()
+        bodies = [common + b"%d" % index for index in range(1500)]
+        entries = pack(packer, bodies, 6000)
+        assert len(entries[-100].blob) < 100
+        kept += zip(bodies, entries, strict=True)
+    assert all(entry.body() == body for body, entry in kept)
 
 
 def test_objects_that_never_compress_do_not_pile_up_dictionaries():
-    packer, rng = Packer(), random.Random(1)
-    packed = [packer.pack(rng.randbytes(4000), 100) for _ in range(12_000)]
-    assert len({dictionary for _, dictionary in packed}) <= 9
+    rng = random.Random(1)
+    entries = pack(Packer(), (rng.randbytes(4000) for _ in range(12_000)), 100)
+    assert len({entry.dictionary for entry in entries} - {None}) == 6
