@@ -26,14 +26,14 @@ from ._caller import Caller
 from ._transforms import require_kept
 from ._workers import Call
 
-T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
 
 _WRITE_SECONDS = 35.0  # An admission webhook may take 30.
 _EVENT_SECONDS = 10.0  # After which a key comes back even without the event of a write.
 
 
 @dataclasses.dataclass(frozen=True)
-class Finalizer(Generic[T]):
+class Finalizer(Generic[T_contra]):
     """Keeps each object from vanishing until `cleanup(key, obj)` has returned None.
 
     It is added before the first `reconcile`. Once the object is being deleted, `cleanup` runs
@@ -46,7 +46,7 @@ class Finalizer(Generic[T]):
     """
 
     name: str
-    cleanup: Callable[[Key, T], float | None]
+    cleanup: Callable[[Key, T_contra], float | None]
     api_client: Any = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
