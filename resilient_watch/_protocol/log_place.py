@@ -1,0 +1,86 @@
+"""How far a pod log has been delivered, known well enough to find that point in a replay.
+
+Lines may share both timestamp and text, so the place is the n-th line of the log that bears a
+certain timestamp. Timestamps need not rise: stdout and stderr are stamped apart. Where the server
+sends none, the place is simply the n-th line.
+"""
+
+from datetime import datetime, timezone
+
+from .log_lines import SECOND, STAMP_SIZE, stamp_of, time_of
+
+DISORDER = 2 * SECOND  # How much older than an earlier line a line may be.
+_KEPT_LINES, _KEPT_SIZE = 64, 256 << 10
+
+
+def since_time(time: int) -> str:
+    """The `sinceTime` of a replay that has the line of `time`, and all that follow it."""
+    second = datetime.fromtimestamp((time - DISORDER) // SECOND, timezone.utc)
+    return second.strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+class Place:
+    """`advance` only takes notes, since it sees every line. `rewind` works out what they mean."""
+
+    def __init__(self) -> None:
+        self.last = b""  # The last line.
+        self.time = 0  # Its time, as of `rewind`.
+        self.since: str | None = None  # Where a replay must start, as of `rewind`.
+        self.ahead = 0  # How many lines with its timestamp the replay has yet to bring.
+        self.passed = False  # The replay went beyond the place without meeting it.
+        self._recent: list[bytes] = []
+        self._size = 0
+        self._dropped = (
+            b"",
+            0,
+        )  # The timestamp of the last line to leave `_recent`, and its count.
+        self._newest = 0
+        self._stamp = b""
+
+    def advance(self, lines: list[bytes], size: int = 0) -> None:
+        """`size` is roughly that of the lines, and bounds the memory that they keep."""
+        self.last = lines[-1]
+        self._recent += lines
+        self._size += size
+        if self._size > _KEPT_SIZE:
+            self._compact()
+
+    def rewind(self) -> None:
+        """Expect a replay."""
+        self._compact()
+        self.passed = False
+        # A kubelet's own complaints have no timestamp, and are not replayed.
+        stamps = [stamp for stamp in map(stamp_of, self._recent) if stamp]
+        self._stamp = stamps[-1] if stamps else b""
+        self.ahead = self._count(self._stamp, self._recent)
+        if times := list(filter(None, map(time_of, stamps))):
+            self.time = times[-1]
+            self._newest = max(self._newest, *times)
+            self.since = since_time(self.time)
+
+    def skip(self, lines: list[bytes]) -> list[bytes]:
+        """Return those lines of a replay that come after the place."""
+        for index, line in enumerate(lines):
+            if self.ahead and line.startswith(self._stamp):
+                self.ahead -= 1
+            elif not self.ahead or self.precedes(line):
+                self.passed, self.ahead = self.ahead > 0, 0
+                return lines[index:]
+        return []
+
+    def precedes(self, line: bytes) -> bool:
+        """Whether `line` is newer than all that were delivered."""
+        return time_of(line) > self._newest
+
+    def _count(self, stamp: bytes, lines: list[bytes]) -> int:
+        dropped, count = self._dropped
+        return sum(line.startswith(stamp) for line in lines) + (count if dropped == stamp else 0)
+
+    def _compact(self) -> None:
+        old, kept = self._recent[:-_KEPT_LINES], self._recent[-_KEPT_LINES:]
+        self._recent, self._size = [line[:STAMP_SIZE] for line in kept], 0
+        if old:
+            self._newest = max(self._newest, time_of(max(old)))
+            stamp = stamp_of(old[-1])
+            goes_on = any(line.startswith(stamp) for line in (kept[0], kept[-1]))
+            self._dropped = (stamp, self._count(stamp, old) if goes_on else 0)

@@ -1,0 +1,30 @@
+"""What a pod's status says of the container whose log is followed."""
+
+from typing import Any, NamedTuple
+
+from .faults import dig
+
+_STATUSES = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
+
+
+class Container(NamedTuple):
+    """Each run of a container has a log of its own, and is known here by its restart count."""
+
+    pod_uid: str | None
+    running: bool
+    current: int  # The run whose log a plain request gets.
+    previous: int  # The run whose log `previous=true` gets.
+
+
+def find_container(pod: Any, name: str | None) -> Container | None:
+    """None if the pod does not say. Without a name, the server takes the only container."""
+    name = name or dig((dig(pod, "spec", "containers") or [None])[0], "name")
+    statuses = [status for field in _STATUSES for status in dig(pod, "status", field) or ()]
+    status = next((each for each in statuses if name in (None, dig(each, "name"))), None)
+    if not (state := dig(status, "state")):
+        return None
+    run = dig(status, "restartCount") or 0
+    # An evicted pod may keep the states that its containers had.
+    running = "running" in state and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+    previous = run if "waiting" in state else run - 1
+    return Container(dig(pod, "metadata", "uid"), running, run, previous)
