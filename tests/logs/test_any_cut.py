@@ -1,0 +1,187 @@
+"""The machine alone, in virtual time, against a node whose links break at any byte."""
+
+import json
+import random
+import re
+from datetime import timedelta, timezone
+
+import pytest
+
+from resilient_watch._protocol.faults import Fault
+from resilient_watch._protocol.logs import LogMachine
+from resilient_watch._protocol.plan import Plan
+from resilient_watch._protocol.status import Vitals
+from resilient_watch._protocol.steps import Open, Origin, Read, Wait
+from tests.support.kubelet import RECORD_SIZE, SECOND, Log, Reader
+
+TEXTS = [b"same\n"] * 4 + [b"\n", b"caf\xc3\xa9 \xff\r\n", b"1999-01-01T00:00:00Z own\n", b"a b\n"]
+NAMES = {
+    "tail_lines": "tailLines",
+    "since_seconds": "sinceSeconds",
+    "since_time": "sinceTime",
+    "limit_bytes": "limitBytes",
+}
+
+
+def query(params):
+    return {NAMES.get(k, k): "true" if v is True else str(v) for k, v in params.items()}
+
+
+class World:
+    """One container, which writes now and then, and at last ends or restarts."""
+
+    def __init__(self, seed):
+        rng = self.rng = random.Random(seed)
+        self.now = 0.0
+        self.skew = rng.choice([1, 2]) * 10**9
+        self.zone = timezone(timedelta(hours=rng.choice([0, 0, 8, -5])))
+        self.log, self.next_log = Log(self.zone), None
+        self.private = rng.random() < 0.7
+        self.tells = self.private and rng.random() < 0.7  # The pod may be read.
+        self.step = rng.choice([0, 1000])
+        self.restarts = rng.random() < 0.3
+        self.lag = rng.choice([0, 0, 3])
+        self.asked = rng.choice(
+            [{}, {}, {"tail_lines": rng.choice([0, 1, 2, 5, 500])}, {"since_seconds": 15}]
+        ) | rng.choice([{}, {}, {"timestamps": True}, {"limit_bytes": rng.randint(1, 300)}])
+        self.future = self.ended = self.reader = None
+        self.in_line = self.node_broke = self.excused = False
+        for age in sorted(rng.sample([40, 30, 20, 10, 5, 1], rng.randint(0, 4)), reverse=True):
+            self.write(-age)
+        self.log.write(b"done\n" * self.in_line, self.node_time(-0.5))
+        self.in_line = False
+        self.last_line = rng.choice([b"", b"last"])
+        self.expected = Reader(self.log, query(self.asked | {"follow": True}), self.node_time(0))
+        self.faults = rng.randint(0, 8)
+
+    def node_time(self, now):
+        return int((self.skew + now) * SECOND)
+
+    def write(self, when):
+        rng = self.rng
+        text = b"".join(rng.choices(TEXTS, k=rng.choice([1, 1, 2, 5, 150])))
+        text = b"done\n" * self.in_line + text
+        if rng.random() < 0.05:
+            text += b"x" * RECORD_SIZE + b"y\n"
+        self.log.write(text, self.node_time(when), self.step)
+        if self.future and rng.random() < 0.2:  # From stderr, and stamped a little earlier.
+            self.log.write(b"late\n", self.node_time(when - 0.3))
+        if rng.random() < 0.2:
+            self.log.write(b"wait... ", self.node_time(when + 0.01))
+        self.in_line = self.log.records[-1][2] == b"wait... "
+
+    def begin(self):
+        """Nothing is written before the first follow, or the window would have no one meaning."""
+        gaps = self.rng.choices([0.05, 0.4, 3, 40], k=self.rng.randint(1, 8))
+        self.future = [self.now + sum(gaps[: index + 1]) for index in range(len(gaps))]
+
+    def sleep(self, seconds):
+        self.now += seconds
+        while self.future and self.future[0] <= self.now:
+            self.write(when := self.future[0])
+            self.future.pop(0)
+            if not self.future:
+                self.log.write(self.last_line, self.node_time(when + 0.02))
+                self.log.running, self.ended = False, when
+                if self.restarts:
+                    self.next_log = Log(self.zone)
+                    self.next_log.write(b"of the next run\n", self.node_time(when + 0.03))
+
+    def pod(self):
+        known = self.ended is not None and self.now >= self.ended + self.lag
+        status = {
+            "name": "app",
+            "state": {"terminated" if known and not self.restarts else "running": {}},
+            "restartCount": int(known and self.restarts),
+        }
+        return json.dumps({"status": {"containerStatuses": [status]}}).encode()
+
+    def open(self, step):
+        rng = self.rng
+        self.sleep(0.001)
+        self.reader, self.pending, self.cut, self.fault = None, b"", None, None
+        if step.target == "pod":
+            if not self.tells:
+                return Fault(Exception("forbidden"), 403)
+            self.pending = self.pod()
+            return Origin("", "", ())
+        assert self.private or "since_time" not in step.params
+        log = self.next_log or self.log
+        if step.params.get("previous"):
+            if not self.next_log:
+                return Fault(Exception("no previous run"), 400)
+            log = self.log
+        elif self.next_log and not self.lines:
+            # With no line to go by, a restart just after the look at the pod goes unseen.
+            self.excused = True
+        self.reader = Reader(log, query(step.params), self.node_time(self.now))
+        follows = step.params["follow"]
+        if follows and self.future is None:
+            self.begin()
+        if self.faults and rng.random() < (0.7 if follows else 0.2):
+            self.faults -= 1
+            self.cut = rng.choice([0, rng.randint(1, 120), rng.randint(1, 6000)])
+            self.fault = rng.choice(["reset", "silence", "node"])
+            # The guarantee is for one break of the node's link in a row, where no pod can be asked.
+            if self.fault == "node" and self.node_broke and not (follows and self.tells):
+                self.fault = "reset"
+            self.node_broke |= self.fault == "node"
+        return Origin("", "", ())
+
+    def read(self, timeout):
+        until = self.now + timeout
+        while not self.pending and self.reader and self.cut != 0 and not self.reader.finished:
+            self.pending = self.reader.read()
+            if not self.pending and not self.reader.finished:
+                self.sleep(min([until, *(self.future or ())[:1]]) - self.now + 1e-6)
+                if self.now >= until and self.reader.caught_up:
+                    return Fault.of_silence(timeout)
+        if self.cut == 0:
+            if self.fault == "silence":
+                self.sleep(timeout)
+                return Fault.of_silence(timeout)
+            return b"" if self.fault == "node" else Fault(ConnectionResetError())
+        size = min(self.rng.choice([7, 100, 5000, 99999]), self.cut or 99999)
+        data, self.pending = self.pending[:size], self.pending[size:]
+        if self.cut:
+            self.cut -= len(data)
+        return data
+
+    def follow(self):
+        plan = Plan("log", None, private=self.private, log=self.asked)
+        steps = LogMachine(plan, True, Vitals(), lambda: self.now, self.rng).run()
+        self.lines, reply = [], None
+        while self.now < 2000 and not self.excused:
+            try:
+                step = steps.send(reply)
+            except StopIteration:
+                return
+            if isinstance(step, Open):
+                reply = self.open(step)
+            elif isinstance(step, Read):
+                reply = self.read(step.timeout)
+            elif isinstance(step, Wait):
+                reply = self.sleep(step.seconds)
+            else:
+                reply = self.lines.append(step)
+        assert self.excused, "the stream never ended"
+
+
+def check(seed):
+    """Returns whether the world was one in which the promise holds."""
+    world = World(seed)
+    world.follow()
+    if world.excused:
+        return False
+    if world.future is None:
+        world.begin()
+    world.sleep(1000)
+    unbroken = world.expected.read().decode(errors="replace")
+    assert world.lines == [line for line in re.split("(?<=\n)", unbroken) if line], f"seed {seed}"
+    return True
+
+
+@pytest.mark.parametrize("first_seed", [0, 500])
+def test_the_lines_are_those_of_an_unbroken_stream(first_seed, caplog):
+    assert sum(map(check, range(first_seed, first_seed + 500))) > 450
+    assert "lost lines" not in caplog.text
