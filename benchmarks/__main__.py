@@ -9,11 +9,12 @@ import time
 
 from tests.support.apiserver import RealCluster, find_assets
 
-from . import report
+from . import chart, report
 from .bench import ROOT, Bench
 from .sections import NAMES
 
 _PAGE = ROOT / "docs" / "benchmarks.md"
+_CHART = _PAGE.with_suffix(".svg")
 _OLDER_CLIENTS = ("35", "36")
 
 
@@ -73,6 +74,9 @@ def _run_section(bench, name):
     text = f"{report.table(rows)}\n\n{'; '.join(notes + report.conditions(bench.cluster))}."
     print(f"{text}\n\n({time.monotonic() - started:.0f} s)\n", flush=True)
     if not bench.quick:
+        if name == "watch":
+            chart.draw(rows, _CHART)
+            text = f"![Our CPU per event, as a ratio to each peer's]({_CHART.name})\n\n{text}"
         report.publish(_PAGE, name, text)
 
 

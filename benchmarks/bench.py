@@ -10,12 +10,12 @@ import threading
 from collections import defaultdict
 from pathlib import Path
 
-from . import objects
+from . import kinds, objects
 from .collection import Collection
 from .subject import WRITE
 
 ROOT = Path(__file__).resolve().parents[1]
-WARM_UP = "warm-up"
+_WARM_UP, _WARM_UP_WRITES = "warm-up", 5
 _PATIENCE = 600  # Seconds for one process.
 
 
@@ -58,17 +58,34 @@ class Bench:
         """One of each workload, so that a warm-up meets every model class."""
         return self.collection(objects.pod, objects.WORKLOADS)
 
+    def custom_objects(self, count):
+        self.cluster.apply(kinds.GUITARS)
+        return self.collection(kinds.guitar, count)
+
+    def measure_paced(self, subjects, few, collection, writes, interval):
+        """Each subject lists, and then follows paced writes. Returns `medians[label][figure]`."""
+
+        def loads():
+            counts = (few, _WARM_UP_WRITES), (collection, writes)
+            return [dataclasses.replace(each.listing(), writes=n) for each, n in counts]
+
+        def write(load):
+            (few if load.name == _WARM_UP else collection).write_paced(load.writes, interval)
+
+        results = self.measure(subjects, loads, write=write)
+        return {label: by_load["listing"] for label, by_load in results.items()}
+
     def measure(self, subjects, loads, repeats=None, write=None):
         """Return `medians[label][load name][figure]`, with the subjects' runs interleaved.
 
         `loads()` gives the loads of one process, and the first is its warm-up. `write(load)` makes
-        the writes that a subject asks for.
+        the writes that a subject asks for. `repeats` lowers the number of runs, for a large load.
         """
         samples = {label: defaultdict(list) for label in subjects}
         for _ in range(min(repeats or self.repeats, self.repeats)):
             for label, subject in subjects.items():
                 warm_up, *timed = loads()
-                given = [dataclasses.replace(warm_up, name=WARM_UP), *timed]
+                given = [dataclasses.replace(warm_up, name=_WARM_UP), *timed]
                 results = self._run(label, subject, given, write)
                 for load, figures in zip(timed, results[1:], strict=True):
                     samples[label][load.name].append(figures)
@@ -94,7 +111,7 @@ class Bench:
                 process.stdin.write(json.dumps(job).encode())
                 process.stdin.close()
                 while len(results) < len(loads) and (line := process.stdout.readline()):
-                    if WRITE in (message := json.loads(line)):
+                    if (message := json.loads(line)) == WRITE:
                         write(loads[len(results)])
                     else:
                         results.append(message)

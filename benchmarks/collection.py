@@ -3,16 +3,15 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from .subject import READERS, Load, checksum
+from .subject import READERS, STAMP, Load, checksum
 
-STAMP = "example.com/stamp"
 _MERGE = "application/merge-patch+json"
 _WRITERS = 4
 
 
 def checksums(objects, fields):
-    """For subjects that read `fields`, and for those that are given only metadata."""
-    sums = dict.fromkeys((fields, "metadata"), 0)
+    """For subjects that read `fields`, and for those that are given only metadata or names."""
+    sums = dict.fromkeys((fields, "metadata", "text"), 0)
     for obj in objects:
         for name in sums:
             sums[name] += checksum(READERS[name]["dict"](obj))
@@ -23,7 +22,7 @@ class Collection:
     """`count` objects from `make(number, name)`, in a namespace or under a label of that name."""
 
     def __init__(self, cluster, name, make, count):
-        self._cluster, self._name = cluster, name
+        self._cluster = cluster
         self._kubeconfig = cluster.kubeconfig()
         sample = make(0, name)
         kind = sample["kind"]
@@ -46,8 +45,8 @@ class Collection:
         # Of each object, only what subjects read.
         self._objects = self._in_parallel(lambda n: self._create(make(n, name)), range(count))
 
-    def listing(self, name="listing", writes=0):
-        return self._load(name, self._objects, writes=writes)
+    def listing(self, name="listing"):
+        return self._load(name, self._objects)
 
     def live(self, rounds=None):
         """Make changes now, to be replayed. Later writes to this kind may expire them.
@@ -69,10 +68,10 @@ class Collection:
     def read(self, limit):
         return self._cluster.request("GET", f"{self._path}?limit={limit}")
 
-    def _load(self, name, objects, **extra):
+    def _load(self, name, objects, version=None):
         sums = checksums(objects, self._fields)
         where = self._kubeconfig, self._call, self._arguments
-        return Load(name, *where, len(objects), sums, self._fields, **extra)
+        return Load(name, *where, len(objects), sums, self._fields, version)
 
     def _create(self, manifest):
         request = self._cluster.request

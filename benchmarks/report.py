@@ -2,18 +2,19 @@
 
 import dataclasses
 import importlib.metadata
+import math
 import os
 import platform
 import re
 import subprocess
 from pathlib import Path
 
-_HEADINGS = ("Measure", "Ours", "Beside", "Theirs", "Theirs / ours", "Target", "Result")
+_HEADINGS = ("Measure", "Ours", "Beside", "Theirs", "Ratio", "Target", "Result")
 
 
 @dataclasses.dataclass
 class Row:
-    """One figure, of which less is better."""
+    """One figure. Less is better, except of a rate, and a ratio above 1 is in our favour."""
 
     measure: str
     ours: float
@@ -25,7 +26,9 @@ class Row:
 
     @property
     def ratio(self):
-        return self.theirs / self.ours if self.ours > 0 else float("inf")
+        rate = self.unit.endswith("/s")
+        above, below = (self.ours, self.theirs) if rate else (self.theirs, self.ours)
+        return above / below if below > 0 else math.inf
 
     def cells(self):
         cells = [self.measure, f"{number(self.ours)} {self.unit}", self.beside, "", "", "", ""]
@@ -40,7 +43,8 @@ class Row:
 
 def number(value):
     """Three digits, or all of those before the point."""
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
+    decimals = 2 - math.floor(math.log10(abs(value))) if 0 < abs(value) < math.inf else 0
+    return f"{value:,.{max(decimals, 0)}f}"
 
 
 def table(rows):
@@ -49,7 +53,7 @@ def table(rows):
     padded = []
     for heading, *cells in columns:
         width = max(map(len, (heading, *cells)))
-        right = heading.startswith(("Ours", "Theirs"))
+        right = heading in ("Ours", "Theirs", "Ratio")
         pad = str.rjust if right else str.ljust
         rule = "-" * (width - 1) + (":" if right else "-")
         padded.append([pad(text, width) for text in (heading, rule, *cells)])

@@ -12,9 +12,12 @@ import json
 import sys
 import time
 import zlib
+from contextlib import asynccontextmanager
+from operator import itemgetter
 from pathlib import Path
 
-WRITE = "write"
+WRITE = "write"  # The line with which a subject asks for its paced writes.
+STAMP = "example.com/stamp"  # The annotation that they set.
 
 
 @dataclasses.dataclass
@@ -30,6 +33,12 @@ class Load:
     fields: str
     version: str | None = None  # Given for live events, which are replayed from it.
     writes: int = 0  # Paced writes that are made on request, after the listing.
+    then: list["Load"] = dataclasses.field(
+        default_factory=list
+    )  # What the same stream brings next.
+
+    def __post_init__(self):
+        self.then = [Load(**each) if isinstance(each, dict) else each for each in self.then]
 
     def function(self, api_client, package="kubernetes"):
         api, method = self.call
@@ -43,6 +52,12 @@ class Load:
 
         return self.function(config.new_client_from_config(self.kubeconfig))
 
+    @asynccontextmanager
+    async def connect_async(self, package):
+        config = importlib.import_module(f"{package}.config")
+        async with await config.new_client_from_config(self.kubeconfig) as api_client:
+            yield self.function(api_client, package)
+
     @property
     def watch_arguments(self):
         return {**self.arguments, **({"resource_version": self.version} if self.version else {})}
@@ -50,6 +65,7 @@ class Load:
 
 # By the set of fields, and then by the form of the object.
 READERS = {
+    "text": {"text": str, "dict": lambda o: o["metadata"]["name"]},
     "metadata": {
         "dict": lambda o: f"{o['metadata']['name']} {o['metadata']['resourceVersion']}",
         "model": lambda o: f"{o.metadata.name} {o.metadata.resource_version}",
@@ -86,15 +102,20 @@ def resident(field="VmRSS"):
 
 
 class Meter:
-    """CPU of all threads, and elapsed time."""
+    """CPU of all threads, elapsed time and growth of resident memory, from now on."""
 
     def __init__(self):
+        self._resident = resident()
+        self.restart_clocks()
+
+    def restart_clocks(self):
         self._cpu, self._wall = time.process_time(), time.perf_counter()
 
     def per(self, count):
-        """Microseconds for each of `count`."""
+        """Microseconds and kB for each of `count`."""
         cpu, wall = time.process_time() - self._cpu, time.perf_counter() - self._wall
-        return {"cpu": cpu * 1e6 / count, "wall": wall * 1e6 / count}
+        totals = {"cpu": cpu * 1e6, "wall": wall * 1e6, "memory": resident() - self._resident}
+        return {name: total / count for name, total in totals.items()}
 
 
 class Tally:
@@ -108,7 +129,6 @@ class Tally:
         self._read = READERS[self._fields][form]
         self._seen = self._sum = 0
         self._figures = None
-        self._before = resident()
         self._meter = Meter()
 
     def see(self, obj):
@@ -117,28 +137,38 @@ class Tally:
         self._sum += checksum(self._read(obj))
         self._seen += 1
         if self._seen == 1 and load.version:
-            self._meter = Meter()
+            self._meter.restart_clocks()
         if self._seen != load.count:
             return False
         self._figures = self._meter.per(load.count - bool(load.version))
-        self._figures["memory"] = (resident() - self._before) / load.count
         return True
 
+    def take(self, objects):
+        """Take the load's objects from a stream, which stays open."""
+        for obj in objects:
+            if self.see(obj):
+                break
+        return self.figures()
+
     def consume(self, events):
-        """Take the load's events from a stream, which stays open."""
-        for event in events:
+        return self.take(map(itemgetter("object"), events))
+
+    async def consume_async(self, events):
+        async for event in events:
             if self.see(event["object"]):
                 break
+        return self.figures()
+
+    def read(self, objects):
+        """Take all of `objects`, which must be just those of the load."""
+        for obj in objects:
+            self.see(obj)
         return self.figures()
 
     def figures(self):
         expect("objects", self._seen, self._load.count)
         expect("checksum", self._sum, self._load.checksums[self._fields])
         return self._figures
-
-
-def request_writes(load):
-    print(json.dumps({WRITE: load.name}), flush=True)
 
 
 def main():

@@ -1,6 +1,19 @@
-"""One module a section: its `run(bench)` yields rows, and its other functions are subjects.
+"""One module a section. Its `run(bench)` yields rows and notes; the other functions are subjects.
 
 A subject's process imports the module too, so each subject imports its own library.
 """
 
-NAMES = ("watch",)
+# The large loads come last, so that the server does not carry them through the other sections.
+NAMES = (
+    "watch",
+    "shapes",
+    "latency",
+    "fanout",
+    "asyncio",
+    "controller",
+    "logs",
+    "cli",
+    "memory",
+    "scale",
+    "store",
+)

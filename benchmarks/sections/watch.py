@@ -19,6 +19,7 @@ def run(bench):
         pairs.append((label, peer, _TARGETS[client]))
     default, dicts = pairs[0][0], f"{STOCK}, same flag"
     subjects |= {dicts: Subject(stock, deserialize=False), "lightkube": Subject(lightkube)}
+    subjects["lightkube's list"] = Subject(lightkube, by_list=True)
     for label, subject, peer, target in (
         ("`deserialize=False`", Subject(ours, deserialize=False), dicts, 1.25),
         ("Struct", Subject(struct), "lightkube", 2),
@@ -31,6 +32,9 @@ def run(bench):
     few, pods = bench.few_pods(), bench.pods()
     live = pods.live()
     results = bench.measure(subjects, lambda: [few.listing(), pods.listing(), live])
+    # lightkube can open with either, and gets the cheaper.
+    openings = (results[each]["listing"] for each in ("lightkube", "lightkube's list"))
+    results["lightkube"]["listing"] = min(openings, key=lambda figures: figures["cpu"])
     for label, peer, target in pairs:
         for load in ("listing", "live"):
             mine, theirs = (results[each][load]["cpu"] for each in (label, peer))
@@ -62,22 +66,16 @@ def transformed(load):
     return ours(load, transform=without_managed_fields)
 
 
-def lightkube(load):
-    """Its `list` is cheaper than the opening events of its `watch`, so that is its listing."""
+def lightkube(load, by_list=False):
     from lightkube import Client, KubeConfig
     from lightkube.resources.core_v1 import Pod
 
     client = Client(KubeConfig.from_file(load.kubeconfig))
     tally = Tally(load, "camel")
-    if load.version:
-        with closing(client.watch(Pod, **load.watch_arguments)) as events:
-            for _, pod in events:
-                if tally.see(pod):
-                    break
-    else:
-        for pod in client.list(Pod, chunk_size=500, **load.arguments):
-            tally.see(pod)
-    return tally.figures()
+    if by_list and not load.version:
+        return tally.read(client.list(Pod, **load.arguments))
+    with closing(client.watch(Pod, **load.watch_arguments)) as events:
+        return tally.take(pod for _, pod in events)
 
 
 def relist(load):
