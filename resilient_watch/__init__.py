@@ -4,19 +4,37 @@
 ...     print(event["type"], event["object"].metadata.name)
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ._protocol.faults import EventTooLarge, ProtocolError
 from ._protocol.status import Status
 from ._sharing.store import Key, NotSynced, Store
-from .controller import (
-    Controller,
-    ControllerStatus,
-    Finalizer,
-    LeaderElection,
-    LeadershipLost,
-    generation_changed,
-)
-from .informer import Informer, Subscription, wait_for
-from .watch import ResilientWatch
+
+if TYPE_CHECKING:
+    from .controller import (
+        Controller,
+        ControllerStatus,
+        Finalizer,
+        LeaderElection,
+        LeadershipLost,
+        generation_changed,
+    )
+    from .informer import Informer, Subscription, wait_for
+    from .watch import ResilientWatch
+else:
+    # These need the blocking client, whose import takes a second or more. The command's `--help`
+    # and programs on `kubernetes_asyncio` have no use for it.
+    def __getattr__(name):
+        for home in ("watch", "informer", "controller") if name in __all__ else ():
+            if value := getattr(importlib.import_module(f".{home}", __name__), name, None):
+                globals()[name] = value
+                return value
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "Controller",

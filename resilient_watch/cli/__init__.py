@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ._arguments import parse
 from ._console import Console
@@ -19,28 +19,35 @@ def main() -> int:
 
     >>> sys.exit(main())
     """
-    gc.freeze()  # The client's modules are most of the heap, and never become garbage.
+    gc.disable()
     warnings.simplefilter("ignore")
     # The client keeps keys from a kubeconfig in temporary files, which only an exit removes.
     for name in ("SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
-    status = run(sys.argv[1:], Console(sys.stdout, sys.stderr))
+    status = run(sys.argv[1:], Console(sys.stdout, sys.stderr), _resume_collecting)
     # All that can be written has been. Python would try the rest again at exit, and complain.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
 
 
-def run(argv: Sequence[str], console: Console) -> int:
+def _resume_collecting() -> None:
+    gc.freeze()  # The client's modules are most of the heap, and never become garbage.
+    gc.enable()
+
+
+def run(argv: Sequence[str], console: Console, imported: Callable[[], None] = lambda: None) -> int:
     try:
         arguments = parse(argv)
         if arguments.demo:
             from ._demo import demonstrate
 
+            imported()
             return demonstrate(console)
         from ._follow import follow
 
+        imported()
         follow(arguments, console)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -11,9 +11,10 @@ from kubernetes.client import ApiClient, Configuration
 from kubernetes.config import ConfigException, incluster_config, kube_config
 
 from . import _kubeconfig
-from ._failures import Failure, explain
+from ._failures import Failure
 from ._kubeconfig import Choice, Entry
 from ._logs import listening
+from ._remote import explain
 
 
 class Access(NamedTuple):

@@ -31,8 +31,10 @@ class Console:
 
     def write(self, text: str, encoding: str | None = None) -> None:
         """Send `text` to standard output, now. The caller has made it safe to print."""
+        data = text.encode(encoding or self._out.encoding, "backslashreplace")
         try:
-            self._out.buffer.write(text.encode(encoding or self._out.encoding, "backslashreplace"))
+            while data:  # Under PYTHONUNBUFFERED, a write may take only a part.
+                data = data[self._out.buffer.write(data) :]
             self._out.buffer.flush()
         except OSError as error:
             raise OutputLost(f"cannot write the output: {error.strerror}") from error

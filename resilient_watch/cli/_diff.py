@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._protocol.frames import dumps, loads
-from .._protocol.packing import Dictionary, Packer
+from .._protocol.packing import Entry, Packer
 
 # A map's key, or a list's index or item name in a tuple of its own.
 Step = str | tuple[str | int]
@@ -31,19 +31,19 @@ class History:
 
     def __init__(self, secret: bool) -> None:
         self._secret = secret
-        self._pack = Packer().pack
-        self._known: dict[tuple[Any, Any], tuple[bytes, Dictionary]] = {}
+        self._packer = Packer()
+        self._known: dict[tuple[Any, Any], Entry] = {}
 
     def changes(self, event_type: str, obj: dict[str, Any]) -> list[str]:
         """Note an event. For a modification, returns lines that start with +, - or ~."""
         key = obj["metadata"].get("namespace"), obj["metadata"].get("name")
         known = self._known.pop(key, None)
         if event_type != "DELETED":
-            self._known[key] = self._pack(dumps(obj), len(self._known))
+            self._known[key] = entry = Entry(None, None, dumps(obj))
+            self._packer.add(entry, len(self._known))
         if event_type != "MODIFIED" or known is None:
             return []
-        blob, dictionary = known
-        return describe(loads(dictionary.unpack(blob)), obj, self._secret)
+        return describe(loads(known.body()), obj, self._secret)
 
 
 def describe(old: dict[str, Any], new: dict[str, Any], secret: bool = False) -> list[str]:

@@ -15,10 +15,11 @@ from ._access import connect, plugin_failure
 from ._arguments import Arguments
 from ._console import Console
 from ._discovery import Resource, resolve
-from ._failures import REMOTE, Failure, explain
+from ._failures import Failure
 from ._json_lines import JsonLines
 from ._logs import listening
 from ._progress import Progress
+from ._remote import REMOTE, explain
 from ._table import DiffTable, Table
 
 Printer = JsonLines | Table

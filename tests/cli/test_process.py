@@ -80,7 +80,8 @@ def test_a_pipe_that_closes_in_mid_write_ends_it_quietly(fake, spawn):
     assert process.stdout.read(1) == "{"
     process.stdout.close()
     assert process.wait(30) == 0
-    assert all(line.startswith(("Connecting", "Listing")) for line in process.stderr)
+    notes = ("Connecting", "Listing")
+    assert [line for line in process.stderr if not line.startswith(notes)] == []
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")

@@ -226,15 +226,16 @@ import gc, random, sys
 import kubernetes
 def state():
     model = kubernetes.client.V1ConfigMap
-    return gc.isenabled(), gc.get_threshold(), gc.get_freeze_count(), dict(vars(model)), random.getstate()
+    collector = gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()
+    return collector, dict(vars(model)), random.getstate()
 before = state()
-import resilient_watch
-extras = ("resilient_watch.cli", "resilient_watch.testing", "resilient_watch.aio", "prometheus_client")
-assert not [name for name in sys.modules if name.startswith(extras)]
+from resilient_watch import *
+extras = {"cli", "testing", "aio", "metrics"}
+assert not [name for name in extras if f"resilient_watch.{name}" in sys.modules]
 from resilient_watch.testing import FakeCluster
 with FakeCluster({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}) as cluster:
     func = kubernetes.client.CoreV1Api(cluster.client()).list_namespaced_config_map
-    assert list(resilient_watch.ResilientWatch().stream(func, "default", timeout_seconds=0.1))
+    assert list(ResilientWatch().stream(func, "default", timeout_seconds=0.1))
 assert state() == before
 """
     subprocess.run([sys.executable, "-c", program], check=True)
