@@ -5,9 +5,10 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Generator
+from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
-from ._base.informer import BaseInformer, ListOf, log_handler_error
+from ._base.informer import BaseInformer, CustomList, ListOf, log_handler_error
 from ._base.waiting import Until, Waiter
 from ._blocking.driver import drive
 from ._blocking.line import Line
@@ -63,6 +64,7 @@ class Informer(BaseInformer[T]):
         changed, for much more memory.
     """
 
+    # No call may fit two of these, or mypy gives up and infers Any.
     @overload
     def __init__(
         self: "Informer[dict[str, Any]]",
@@ -73,13 +75,39 @@ class Informer(BaseInformer[T]):
     ) -> None: ...
     @overload
     def __init__(
-        self, func: Callable[..., Any], *args: Any, return_type: type[T], **kwargs: Any
+        self,
+        func: Callable[..., Any],
+        *args: Any,
+        return_type: type[T],
+        deserialize: Literal[True] = ...,
+        **kwargs: Any,
     ) -> None: ...
     @overload
-    def __init__(self, func: Callable[..., ListOf[T]], *args: Any, **kwargs: Any) -> None: ...
+    def __init__(
+        self,
+        func: Callable[..., ListOf[T]],
+        *args: Any,
+        return_type: None = ...,
+        deserialize: Literal[True] = ...,
+        **kwargs: Any,
+    ) -> None: ...
     @overload
     def __init__(
-        self: "Informer[Any]", func: Callable[..., Any], *args: Any, **kwargs: Any
+        self: "Informer[Any]",
+        func: "CustomList | partial[object]",
+        *args: Any,
+        return_type: None = ...,
+        deserialize: Literal[True] = ...,
+        **kwargs: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Informer[Any]",
+        func: Callable[..., Any],
+        *args: Any,
+        return_type: str,
+        deserialize: Literal[True] = ...,
+        **kwargs: Any,
     ) -> None: ...
     def __init__(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self._set_up(func, args, kwargs, asynchronous=False)

@@ -88,7 +88,7 @@ class Shop:
             metadata = client.V1ObjectMeta(name=name, owner_references=[owner])
             setup = client.V1ConfigMap(metadata=metadata, data=data)
             self.core.create_namespaced_config_map(self.namespace, setup, _request_timeout=TIMEOUT)
-        elif owner not in (setup.metadata.owner_references or ()):
+        elif not setup.metadata or owner not in (setup.metadata.owner_references or ()):
             raise RuntimeError(f"the ConfigMap {name} exists, and is not this guitar's")
         elif setup.data != data:
             setup.data = data
@@ -99,7 +99,8 @@ class Shop:
 
 def main() -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    config.load_config()  # A kubeconfig if there is one, or else the pod's service account.
+    # A kubeconfig if there is one, or else the pod's service account.
+    config.load_config()  # type: ignore[no-untyped-call]
     namespace = os.environ.get("NAMESPACE", "guitars")
     shop = Shop(client.ApiClient(), namespace, LeaderElection("guitar-operator", namespace))
     if address := os.environ.get("POD_IP"):

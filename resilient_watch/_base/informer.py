@@ -27,6 +27,12 @@ class ListOf(Protocol[T]):
     items: list[T]
 
 
+class CustomList(Protocol):
+    """A list function of `CustomObjectsApi`, which declares only that it returns an object."""
+
+    def __call__(self, group: str, version: str, *args: Any, **kwargs: Any) -> object: ...
+
+
 def read_arguments(
     func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
 ) -> tuple[Query, Decoder]:

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import time
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
-from .._base.informer import BaseInformer, ListOf, log_handler_error
+from .._base.informer import BaseInformer, CustomList, ListOf, log_handler_error
 from .._base.waiting import Until, Waiter
 from .._client.decoding import Event
 from .._protocol.cursor import Change
@@ -49,6 +50,7 @@ class Informer(BaseInformer[T]):
     ...     async for event in pods.events(): ...
     """
 
+    # No call may fit two of these, or mypy gives up and infers Any.
     @overload
     def __init__(
         self: "Informer[dict[str, Any]]",
@@ -59,15 +61,39 @@ class Informer(BaseInformer[T]):
     ) -> None: ...
     @overload
     def __init__(
-        self, func: Callable[..., Any], *args: Any, return_type: type[T], **kwargs: Any
+        self,
+        func: Callable[..., Any],
+        *args: Any,
+        return_type: type[T],
+        deserialize: Literal[True] = ...,
+        **kwargs: Any,
     ) -> None: ...
     @overload
     def __init__(
-        self, func: Callable[..., Awaitable[ListOf[T]]], *args: Any, **kwargs: Any
+        self,
+        func: Callable[..., Awaitable[ListOf[T]]],
+        *args: Any,
+        return_type: None = ...,
+        deserialize: Literal[True] = ...,
+        **kwargs: Any,
     ) -> None: ...
     @overload
     def __init__(
-        self: "Informer[Any]", func: Callable[..., Any], *args: Any, **kwargs: Any
+        self: "Informer[Any]",
+        func: "CustomList | partial[Coroutine[Any, Any, object]]",
+        *args: Any,
+        return_type: None = ...,
+        deserialize: Literal[True] = ...,
+        **kwargs: Any,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Informer[Any]",
+        func: Callable[..., Any],
+        *args: Any,
+        return_type: str,
+        deserialize: Literal[True] = ...,
+        **kwargs: Any,
     ) -> None: ...
     def __init__(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self._set_up(func, args, kwargs, asynchronous=True)
