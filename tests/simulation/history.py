@@ -32,7 +32,7 @@ def fault(code, body=None, retry_after=None):
 
 
 class Server:
-    """Replies to a machine's steps. While `chaos` is above zero, that is how often it misbehaves."""
+    """Replies to a machine's steps. `chaos` is how often it misbehaves."""
 
     def __init__(self, rng, may_list):
         self.rng, self.may_list = rng, may_list

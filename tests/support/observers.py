@@ -48,7 +48,7 @@ class Observer:
         self._thread = threading.Thread(target=self._run, daemon=True)
 
     def __repr__(self):
-        return f"<{self.interface} {self.group or ''} {self.state} {self.failure!r} {self.errors[-2:]}>"
+        return repr((self.interface, self.group, self.state, self.failure, self.errors[-2:]))
 
     def __enter__(self):
         self._thread.start()

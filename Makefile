@@ -1,0 +1,42 @@
+# Each target builds the virtual environment that it needs. CLIENT=31 pins the kubernetes package.
+PYTHON ?= python3
+VENV := .venv$(CLIENT)
+BIN := $(VENV)/bin
+PINS := $(if $(CLIENT),"kubernetes==$(CLIENT).*" "kubernetes_asyncio==$(CLIENT).*")
+
+.PHONY: demo test lint bench simulate soak matrix check-install
+
+demo: $(VENV)/.with-metrics
+	@$(BIN)/resilient-watch --demo
+
+test: $(VENV)/.with-test
+	$(BIN)/pytest -q -n 4 $(ARGS)
+
+lint: $(VENV)/.with-test $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.with-bench
+	$(MAKE) CLIENT=35 .venv35/.with-metrics
+	$(MAKE) CLIENT=36 .venv36/.with-metrics
+	$(BIN)/python -m benchmarks --python 35=.venv35/bin/python --python 36=.venv36/bin/python $(ARGS)
+
+simulate: $(VENV)/.with-test
+	$(BIN)/python -m tests.simulation $(ARGS)
+
+soak: $(VENV)/.with-test
+	$(BIN)/python -m tests.soak $(ARGS)
+
+matrix:
+	$(PYTHON) -m tests.matrix $(ARGS)
+
+check-install: $(VENV)/.with-test
+	$(BIN)/python -m tests.install
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e ".[$*]" $(PINS)
+	@touch $@
