@@ -1,0 +1,29 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import manual
+
+
+def test_the_example_in_the_readme_runs():
+    manual.check_readme_example(sys.executable)
+
+
+@pytest.mark.parametrize(
+    "page", [*filter(manual.program, manual.PAGES)], ids=lambda page: page.name
+)
+def test_the_examples_of_a_page_run_and_print_what_it_shows(page):
+    with manual.environment() as env:
+        command = [sys.executable, "-c", manual.program(page)]
+        result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=90)
+    assert result.returncode == 0, result.stderr
+    if shown := manual.blocks(page, "output"):
+        assert result.stdout == "".join(shown)
+
+
+@pytest.mark.parametrize("page", [*manual.ROOT.glob("*.md"), *manual.PAGES], ids=lambda p: p.name)
+def test_every_link_leads_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
