@@ -48,22 +48,27 @@ class Body:
     """Cuts one response into lines."""
 
     def __init__(self) -> None:
-        self._held = Lines()
-        self._in_line = False
+        self._start = b""  # Of the line that is under way.
+        self._long: Lines | None = None  # Takes over for a line that outlasts a read, to limit it.
 
     def feed(self, data: bytes) -> list[bytes]:
         lines = BytesIO(data).readlines()  # Several times as fast as `split`.
         rest = b"" if data[-1] == _NEWLINE else lines.pop()
-        if self._in_line and lines:
-            lines[0] = self._held.feed_block(lines[0])
-        if rest:
-            self._held.feed_block(rest)
-        self._in_line = bool(rest)
+        if not lines:
+            self._long = self._long or Lines()
+            self._long.feed_block(self._start + rest)
+            self._start = b""
+            return lines
+        if self._long is None:
+            lines[0] = self._start + lines[0]
+        else:
+            lines[0], self._long = self._long.feed_block(lines[0]), None
+        self._start = rest
         return lines
 
     def rest(self) -> bytes:
         """What follows the last newline."""
-        return self._held.take_rest()
+        return self._start if self._long is None else self._long.take_rest()
 
 
 class Output:
