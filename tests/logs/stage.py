@@ -134,8 +134,9 @@ class Stage(ExitStack):
         self.callback(follower.stop)
         return follower
 
-    def until_followed(self):
-        eventually(lambda: self.node.followers)
+    def until_followed(self, log):
+        """Wait until the client has had its headers, and the node has nothing more to send."""
+        eventually(lambda: self.node.followers and log.watch and log.watch.status.synced)
 
     def follows(self):
         return [query for query in self.node.requests if "follow" in query]

@@ -56,7 +56,7 @@ def test_breaks_on_either_link_lose_and_repeat_nothing(stage, **how):
 def test_a_long_log_survives_cuts_on_its_way_to_the_client(stage):
     text = "".join(f"{number // 3} {'x' * (number % 200)}\n" for number in range(20_000))
     log = stage.follow()
-    stage.until_followed()
+    stage.until_followed(log)
     stage.relay.cut_after(700_001)
     stage.app.write(text, step=10**6)
     stage.app.exit()
@@ -97,7 +97,7 @@ def test_the_window_applies_once(stage, shown, **arguments):
     stage.app.write("old\n", age=600)
     stage.app.write("same\n" * 5, age=100, step=0)
     log = stage.follow(**arguments)
-    stage.until_followed()
+    stage.until_followed(log)
     log.has(shown)
     with stage.relay.refuse():
         stage.app.write("same\n" * 4, age=50, step=0)
@@ -133,7 +133,7 @@ def test_a_restart_during_a_break_ends_the_stream_with_the_old_run(
 ):
     stage.app.write(before)
     log = follow(stage, **how)
-    stage.until_followed()
+    stage.until_followed(log)
     log.has(before)
     with stage.relay.refuse():
         stage.app.write("dying words\n")
@@ -183,7 +183,7 @@ def test_rotation_loses_only_what_it_moved_during_a_break(real, namespace, caplo
     @scenario({}, {"wrapped": True})
     def rotate(stage, **how):
         log = stage.follow(**how)
-        stage.until_followed()
+        stage.until_followed(log)
         stage.app.write("one\n")
         stage.app.rotate()
         stage.app.write("two\n")
@@ -211,7 +211,7 @@ def test_an_outage_at_the_timeout_is_raised(stage):
 @scenario()
 def test_stop_ends_a_stream_that_waits_on_a_dead_link(stage):
     log = stage.follow()
-    stage.until_followed()
+    stage.until_followed(log)
     with stage.relay.blackhole():
         accepted = stage.relay.accepted
         stage.relay.reset()

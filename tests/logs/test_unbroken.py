@@ -79,7 +79,7 @@ def test_limit_bytes_ends_the_stream_of_a_running_container(stage):
 @scenario({"report": True}, {"report": True, "back_off": True}, {"report": False})
 def test_the_stream_ends_with_the_container(stage, report, back_off=False):
     log = stage.follow()
-    stage.until_followed()
+    stage.until_followed(log)
     stage.app.write("one\nlast")
     stage.app.exit(report, back_off)
     if not report:
@@ -131,7 +131,7 @@ def test_stop_ends_a_quiet_stream_and_hangs_up(stage, **how):
     stage.app.write("one\n")
     log = stage.follow(**how)
     log.has("one\n")
-    stage.until_followed()
+    stage.until_followed(log)
     assert log.watch.status.healthy
     log.stop()
     log.ends_with("one\n")
