@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import importlib
 import json
-import threading
 
 import pytest
 from kubernetes import client
@@ -17,7 +16,7 @@ from tests.support.observers import ASYNC_PACKAGES
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedServer
 
-pytestmark = [pytest.mark.client, pytest.mark.parametrize("package", ASYNC_PACKAGES)]
+pytestmark = pytest.mark.parametrize("package", ASYNC_PACKAGES)
 
 
 def run(package, configure, test):
@@ -40,23 +39,24 @@ async def until(condition):
     raise AssertionError("the condition never held")
 
 
+@pytest.mark.client
 def test_events_equal_those_of_the_packages_own_watch_and_use_no_thread(real, namespace, package):
     stock = pytest.importorskip(f"{package}.watch")
     real.apply(config_map("a", namespace=namespace))
 
     async def test(func):
-        results, threads = [], set(threading.enumerate())
-        for watch in (ResilientWatch(), stock.Watch()):
+        async def events(watch):
             async with watch.stream(func, namespace, timeout_seconds=1) as stream:
-                results.append(
-                    [(event, set(threading.enumerate()) - threads) async for event in stream]
-                )
-        assert results[0] == results[1]
-        assert [others for _, others in results[0]] == [set()]
+                return [event async for event in stream]
+
+        with no_leaks():  # The loop's executor keeps any thread that it has started.
+            ours = await events(ResilientWatch())
+        assert ours == await events(stock.Watch()) != []
 
     run(package, real.configure, test)
 
 
+@pytest.mark.client
 def test_the_dynamic_client_takes_it_as_its_watcher(real, namespace, package, tmp_path):
     dynamic = pytest.importorskip(f"{package}.dynamic")
     real.apply(config_map("a", namespace=namespace))
@@ -72,6 +72,7 @@ def test_the_dynamic_client_takes_it_as_its_watcher(real, namespace, package, tm
     run(package, real.configure, test)
 
 
+@pytest.mark.client
 @pytest.mark.parametrize("shared", [False, True])
 @pytest.mark.parametrize("ending", ["break", "cancel", "close", "exit"])
 def test_however_the_loop_ends_even_a_frozen_socket_is_closed(
@@ -105,6 +106,7 @@ def test_however_the_loop_ends_even_a_frozen_socket_is_closed(
         run(package, lambda c: real.configure(c, port=relay.port), test)
 
 
+@pytest.mark.client
 def test_an_informer_runs_plain_and_coroutine_handlers(real, namespace, package, caplog):
     real.apply(config_map("a", namespace=namespace))
 
@@ -134,6 +136,7 @@ def test_an_informer_runs_plain_and_coroutine_handlers(real, namespace, package,
     run(package, real.configure, test)
 
 
+@pytest.mark.client
 def test_shared_streams_hold_one_connection(real, namespace, package):
     real.apply(config_map("a", namespace=namespace))
 
@@ -186,6 +189,7 @@ def test_a_thousand_starts_and_stops_leave_no_task_or_socket(real, namespace, pa
         run(package, real.configure, test)
 
 
+@pytest.mark.client
 def test_each_kind_of_client_is_sent_to_its_own_module(fake, package):
     async def test(func):
         with pytest.raises(TypeError, match=r"use resilient_watch\.aio$"):
