@@ -31,7 +31,7 @@ def run(bench):
             for output in _OUTPUTS
             for name, program in programs.items()
         }
-        count = bench.size(5000, 2000)
+        count = 2000  # With fewer, the jitter of the start-up would swamp the rest.
         one, many = (bench.collection(objects.pod, n) for n in (1, count))
         loads = [one.listing("one")] * (1 + _STARTS) + [many.listing("many")]
         results = bench.measure(subjects, loads.copy)
