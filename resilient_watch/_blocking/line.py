@@ -17,6 +17,7 @@ from .._client.errors import NETWORK, classify
 from .._client.route import Route, without_retries
 from .._protocol.faults import Fault
 from .._protocol.steps import Open, Origin, Read
+from .chunks import read_chunks
 from .pool import Breaker, Pool
 from .threads import Bell, start_thread
 
@@ -29,6 +30,16 @@ _TRANSPORT = (
     requests.Timeout,
 )
 _READ_SIZE = 1 << 20
+
+
+class Silence(urllib3.exceptions.ReadTimeoutError, TimeoutError):
+    """Loops that were written for `Watch` catch the first of these."""
+
+    def __init__(self, message: str) -> None:
+        TimeoutError.__init__(self, message)
+
+    def __reduce__(self) -> Any:
+        return type(self), self.args
 
 
 class Line:
@@ -123,7 +134,7 @@ class Line:
             if abandoned := not result.done():
                 self._abandon(result, thread)
         if abandoned:
-            raise Fault.of_silence(timeout)
+            raise Fault.of_silence(timeout, Silence)
         thread.join()
         return result.result()
 
@@ -143,10 +154,7 @@ class Line:
         self._timeout = 0.0
         if self._socket is not None:
             self._breaker.hold(self._socket.fileno())
-        if response.chunked and response.supports_chunked_reads():
-            self._chunks = response.read_chunked(_READ_SIZE, decode_content=True)
-        else:
-            self._chunks = iter(functools.partial(response.read1, _READ_SIZE, True), b"")
+        self._chunks = _body(response, self._socket)
 
     def _read(self, timeout: float) -> bytes | Exception:
         try:
@@ -157,14 +165,26 @@ class Line:
                 return data
         except Exception as error:
             self.close()
-            if isinstance(error, urllib3.exceptions.ReadTimeoutError):
-                return Fault.of_silence(timeout)
+            if isinstance(error, urllib3.exceptions.ReadTimeoutError | TimeoutError):
+                return Fault.of_silence(timeout, Silence)
+            if isinstance(error, OSError):  # As urllib3 would have raised it.
+                error = urllib3.exceptions.ProtocolError(f"Connection broken: {error!r}", error)
             return Fault(error)
         self._response.release_conn()
         self._response = self._socket = None
         if self._pool is None:
             self._breaker.release()  # The connection is the caller's again.
         return b""
+
+
+def _body(response: Any, sock: Any) -> Iterator[bytes]:
+    if not (sock and response.chunked):
+        yield from iter(functools.partial(response.read1, _READ_SIZE, True), b"")
+    elif "Content-Encoding" in response.headers:
+        yield from response.read_chunked(_READ_SIZE, decode_content=True)
+    else:
+        yield from read_chunks(response._fp.fp.read1(_READ_SIZE), sock.recv)
+        response._fp.close()  # Which tells the connection that it may be used again.
 
 
 def _discard(response: Any) -> None:

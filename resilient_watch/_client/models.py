@@ -1,7 +1,8 @@
 """Builds the client's models from parsed JSON, through a table of each class's fields.
 
 The objects equal those of the client's deserializer, but skip its validation, which is most of its
-cost and which refuses some objects that the server serves. They share nothing with their input.
+cost and which refuses some objects that the server serves. They share nothing with their input
+but `fieldsV1`.
 """
 
 import functools
@@ -81,6 +82,8 @@ class Models:
         places, template = layout
         kinds = {cls.attribute_map[name]: kind for name, kind in cls.openapi_types.items()}
         fields: dict[str, _Field] = {}
+        if "fieldsV1" in places:  # Only the server edits it, and a copy is a fifth of a pod's cost.
+            fields["fieldsV1"] = (places["fieldsV1"], dict, _deep_copy)
         blank = template.copy
         new = _blank_model() if self._pydantic else functools.partial(object.__new__, cls)
         # The client's `from_dict` sets every field, so an assignment never adds to this set.

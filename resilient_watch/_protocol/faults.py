@@ -44,8 +44,8 @@ class Fault(Exception):
         )
 
     @classmethod
-    def of_silence(cls, seconds: float) -> "Fault":
-        return cls(TimeoutError(f"the API server sent nothing for {seconds:.1f} s"), silence=True)
+    def of_silence(cls, seconds: float, kind: type[TimeoutError] = TimeoutError) -> "Fault":
+        return cls(kind(f"the API server sent nothing for {seconds:.1f} s"), silence=True)
 
     def describe(self) -> str:
         """One printable line, without the headers or the body of the response."""

@@ -1,4 +1,3 @@
-import itertools
 import json
 
 import pytest
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 from resilient_watch._protocol import frames
 from resilient_watch._protocol.faults import Fault
 from resilient_watch._protocol.frames import Lines, PageReader, parse_event
+from tests.support.pieces import SIZES, pieces
 
 TRICKY = st.sampled_from(
     ['},{"metadata":', '"items":[{"metadata":', "]}", "\\", "\ud800", "é\x85\n"]
@@ -25,15 +25,6 @@ OBJECTS = st.builds(
     lambda name, spec: {"metadata": {"name": name}, "spec": spec}, st.text(max_size=5), NESTED
 )
 SPELLINGS = st.sampled_from([(",", ":"), (", ", ": ")])
-SIZES = st.lists(st.integers(1, 90), min_size=1, max_size=6)
-
-
-def pieces(data, sizes):
-    for size in itertools.cycle(sizes):
-        if not data:
-            return
-        yield data[:size]
-        data = data[size:]
 
 
 @given(st.lists(st.binary(max_size=40)).map(b"\n".join), SIZES)

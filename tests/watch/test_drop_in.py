@@ -143,9 +143,9 @@ def test_changing_an_event_changes_nothing_else(real, v1, namespace):
     event = first_event(v1, namespace, watch)
     pristine = copy.deepcopy(event)
     event["object"].metadata.labels["app"] = "spoiled"
-    event["object"].metadata.managed_fields[0].fields_v1["f:metadata"].clear()
     event["object"].spec.containers[0].liveness_probe._exec.command.clear()
     assert event["raw_object"] == pristine["raw_object"]
+    event["object"].metadata.managed_fields[0].fields_v1.clear()
     event["raw_object"]["metadata"].clear()
     real.delete("Pod", f"{namespace}/a")
     assert first_event(v1, namespace, watch) == {**pristine, "type": "DELETED", "inferred": True}

@@ -3,18 +3,21 @@
 import base64
 import json
 import logging
+import pickle
 import time
 from unittest import mock
 
 import pytest
 import responses
 import tenacity
+import urllib3
 from kubernetes import client, config, dynamic
 from kubernetes.watch import Watch
 
 from resilient_watch import ResilientWatch
 from tests.support.model import status
 from tests.support.observers import Observer, Seen
+from tests.support.scripted import Hangup
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.client
@@ -196,3 +199,16 @@ def test_an_expired_oidc_token_is_refreshed_on_reconnect(server):
         1,
         f"Bearer {new}",
     )
+
+
+def test_a_cut_and_a_silence_have_the_types_that_loops_around_watch_catch(server):
+    def cut(exchange):
+        raise Hangup
+
+    server.actions += [cut, lambda exchange: exchange.hang()]
+    with Observer("watch", server.configure, _request_timeout=2) as observer:
+        eventually(lambda: len(observer.errors) == 2)
+    broken, silent = pickle.loads(pickle.dumps(observer.errors))
+    assert isinstance(broken, urllib3.exceptions.ProtocolError)
+    assert isinstance(silent, urllib3.exceptions.ReadTimeoutError)
+    assert str(silent) == "the API server sent nothing for 1.8 s"

@@ -110,7 +110,7 @@ def test_a_silent_connection_is_replaced_within_the_limit(server, watching):
         edits(server, observer, "3")
         assert time.monotonic() - started < 3.5
         assert server.requests[-1].connection != server.requests[0].connection
-        assert [type(error) for error in observer.errors] == [TimeoutError]
+        assert [isinstance(error, TimeoutError) for error in observer.errors] == [True]
 
 
 def test_renewals_of_a_quiet_watch_reuse_the_connection_and_are_no_errors(server, watching):
