@@ -55,10 +55,10 @@ class Decoder:
                 return event
         elif entry is None or entry.decoded is None:
             event = self.assemble(name, body, change.document)
+        elif self._build is not None:
+            event = {"type": name, "object": entry.decoded, "raw_object": loads(body)}
         else:
-            event = {"type": name, "object": entry.decoded}
-            if self._struct is None:
-                event["raw_object"] = loads(body)
+            event = self.assemble(name, body, entry.decoded) | {"object": entry.decoded}
         if change.inferred:
             event["inferred"] = True
         elif change.resync:

@@ -142,7 +142,7 @@ class Source:
         return func(*self.args, **kwargs)
 
     def _narrowed(self, kwargs: dict[str, Any], accepted: frozenset[str]) -> dict[str, Any]:
-        unknown = {*_OPTIONAL, "_request_timeout", "timestamps"} - accepted
+        unknown = {*_OPTIONAL, "_request_timeout"} - accepted
         if "_continue" not in accepted:
             unknown.add("limit")
         narrowed = {name: value for name, value in kwargs.items() if name not in unknown}

@@ -78,7 +78,8 @@ class WatchMachine(Conversation):
         self._baseline_wanted = False
         if plan.version is None and plan.initial_events is not False:
             self._unannounced = set(cursor.objects)
-            cursor.position, cursor.adrift = None, True
+            # With no position there is no probe, so equal versions are not taken on trust.
+            cursor.position, cursor.adrift, cursor.restored = None, True, bool(cursor.objects)
         elif plan.version is None or plan.version != cursor.position:
             self._start_afresh()
         elif vitals.contact is not None and clock() - vitals.contact > plan.silence:
@@ -257,6 +258,8 @@ class WatchMachine(Conversation):
         later_page = bool(listing.token) and not listing.failures
         self._check_origin((yield from self._request("list", params, later_page=later_page)))
         reader = PageReader()
+        if not listing.token:
+            listing.objects.clear()  # Of an attempt that the caller's own code cut short.
         while data := (yield from self._read_page()):
             if self.retries.failure is None:
                 self.vitals.contact = self._clock()

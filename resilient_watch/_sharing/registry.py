@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from .._client.arguments import Query
 from .hub import Hub
+from .mailbox import Mailbox
 
 
 class _HasHub(Protocol):
@@ -49,8 +50,9 @@ class Registry(Generic[R]):
             share.users += 1
             return share.runner
 
-    def leave(self, runner: R) -> bool:
+    def leave(self, runner: R, mailbox: Mailbox) -> bool:
         """Whether that was the last user, who must then stop the runner."""
+        runner.hub.unsubscribe(mailbox)
         lock, shares = self._ours()
         with lock:
             for index, share in enumerate(shares):

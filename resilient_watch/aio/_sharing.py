@@ -52,9 +52,10 @@ class SharedLine:
             share_key(self._query, await resolved(self._query.source.auth())),
         )
         self._runner = _shared.enter(key, self._query, Runner)
-        return self._runner.hub, self._runner.hub.subscribe(self._bell.ring)
+        self._mailbox = self._runner.hub.subscribe(self._bell.ring)
+        return self._runner.hub, self._mailbox
 
     async def close(self) -> None:
         runner, self._runner = self._runner, None
-        if runner is not None and _shared.leave(runner):
+        if runner is not None and _shared.leave(runner, self._mailbox):
             await runner.stop()

@@ -194,3 +194,20 @@ def test_after_the_first_sync_even_the_callers_own_errors_are_retried(put, maps)
 def test_a_bad_argument_is_named(fake, kwargs):
     with pytest.raises((TypeError, ValueError), match=next(iter(kwargs))):
         Informer(client.CoreV1Api(fake.client()).list_node, **kwargs)
+
+
+def test_a_relist_that_a_transform_cut_short_leaves_no_ghost():
+    def transform(raw):
+        if raw["metadata"]["name"] == "b" and "a" in server.model.state():
+            server.model.delete("a")
+            raise ZeroDivisionError
+        return raw
+
+    with ScriptedServer() as server:
+        api = client.CoreV1Api(client.ApiClient(server.configure(client.Configuration())))
+        with Informer(api.list_namespaced_config_map, "default", transform=transform) as informer:
+            with server.unseen() as model:
+                model.put("a")
+                model.put("b")
+                model.expire()
+            assert eventually(lambda: list(informer.store)) == ["default/b"]

@@ -209,3 +209,12 @@ def test_a_role_without_list_converges_once_it_has_proof(real, namespace, driver
             relay.reset()
             real.delete("ConfigMap", f"{namespace}/c")
             assert observer.take(1) == [Seen("DELETED", "c", "2")]
+
+
+def test_a_replay_after_a_restore_gives_the_contents_that_the_server_has(server, scripted_list):
+    watch = ResilientWatch()
+    server.model.put("a", "2")
+    list(watch.stream(scripted_list, "default", timeout_seconds=0.1))
+    server.model.restore(103)
+    server.model.put("a", "other")
+    assert next(watch.stream(scripted_list, "default"))["object"].data == {"v": "other"}
