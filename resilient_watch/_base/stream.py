@@ -36,7 +36,7 @@ class Stream:
         elif self.shared:
             self.machine = SharedMachine(plan, cursor, vitals, clock)
         else:
-            plan = dataclasses.replace(plan, whole=decoder.parses_whole)
+            plan = dataclasses.replace(plan, parse=decoder.parser)
             self.machine = WatchMachine(plan, cursor, vitals, clock, rng)
 
     @property

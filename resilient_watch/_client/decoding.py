@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from .._protocol.cursor import BOOKMARK, Change
-from .._protocol.frames import loads
+from .._protocol.frames import loads, parse_json
 from .._protocol.packing import Entry
 from .models import Builder, models_of
 
@@ -36,7 +36,7 @@ class Decoder:
             models = models_of(package)
             models.check(return_type)
             self._build = models.builder(return_type)
-        self.parses_whole = self._struct is None and unmarshal is None
+        self.parser = None if unmarshal else self._struct or parse_json
 
     def event(self, change: Change) -> Event | None:
         """None if the caller is not to see this change."""
@@ -58,7 +58,7 @@ class Decoder:
         elif self._build is not None:
             event = {"type": name, "object": entry.decoded, "raw_object": loads(body)}
         else:
-            event = self.assemble(name, body, entry.decoded) | {"object": entry.decoded}
+            event = self.assemble(name, body, entry.decoded)
         if change.inferred:
             event["inferred"] = True
         elif change.resync:
@@ -70,6 +70,8 @@ class Decoder:
         if self._struct is not None:
             if not is_object:
                 return {"type": name, "object": loads(body)}
+            if isinstance(document, msgspec.Struct):
+                return {"type": name, "object": document}
             try:
                 return {"type": name, "object": self._decode_struct(self._struct, body)}
             except msgspec.ValidationError as error:

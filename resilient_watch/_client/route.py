@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlencode
 
-from .._protocol.steps import Open, group_url
+from .._protocol.steps import Open, Origin, group_url
 
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
@@ -33,8 +33,9 @@ class Route:
             ours["Accept"] = "application/json"
         if self._metadata_only and target in ("list", "watch"):
             ours["Accept"] = _METADATA.format("List" if target == "list" else "")
-        # Lists shrink tenfold. Events come one by one, and would only cost more to read.
-        encoding = {"Accept-Encoding": "gzip" if target == "list" else "identity"}
+        # Most lists shrink tenfold. Secrets hardly do, and events come one by one.
+        dense = Origin.of(url).plural == "secrets" and not self._metadata_only
+        encoding = {"Accept-Encoding": "gzip" if target == "list" and not dense else "identity"}
         theirs = {name.title(): value for name, value in headers.items()}
         return url, encoding | theirs | ours
 

@@ -5,12 +5,15 @@ Objects stay bytes here. Only their identity is parsed, which costs a sixth of a
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 
 from .faults import EventTooLarge, Fault, ProtocolError
+
+Parser = Callable[[bytes], Any]
 
 MAX_LINE = 64 << 20
 _BATCH = 256 << 10
@@ -44,7 +47,7 @@ class Page(Struct, rename="camel"):
     metadata: _ListMetadata = msgspec.field(default_factory=_ListMetadata)
 
 
-_decode_any = msgspec.json.Decoder().decode
+parse_json = msgspec.json.Decoder().decode
 _decode_head = msgspec.json.Decoder(Head).decode
 _decode_page = msgspec.json.Decoder(Page).decode
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
@@ -59,7 +62,7 @@ _OPENINGS = {
 def loads(data: bytes) -> Any:
     """Parse JSON. The server serves invalid UTF-8 and lone surrogates, which msgspec refuses."""
     try:
-        return _decode_any(data)
+        return parse_json(data)
     except _UNREADABLE:
         return json.loads(data.decode("utf-8", "replace"))
 
@@ -72,7 +75,7 @@ def dumps(document: Any) -> bytes:
 
 
 def identify(body: bytes, labels: bool) -> Head:
-    """The head of a list item, which is known to be well-formed. It has `labels` if asked."""
+    """The head of an object that is known to be well-formed. It has `labels` if asked."""
     # Built-in kinds say all that we need before their managed fields, so the rest can go unread.
     if (cut := body.find(b',"managedFields":', 0, 4096)) > 0:
         try:
@@ -89,27 +92,31 @@ def identify(body: bytes, labels: bool) -> Head:
         return msgspec.convert(loads(body), Head)
 
 
-def parse_event(line: bytes, whole: bool) -> tuple[str, bytes, Head | None, Any]:
-    """Return the type, the object's bytes, its head, and the parsed object if `whole`.
+def parse_event(line: bytes, parse: Parser | None) -> tuple[str, bytes, Head | None, Any]:
+    """Return the type, the object's bytes, its head, and what `parse` made of it, if anything.
 
-    An `ERROR` has no head and is always parsed.
+    `parse` is what the caller will want anyway, and spares a scan to check that the line is JSON.
+    An `ERROR` has no head, and always its parsed object.
     """
     name, opening = _OPENINGS.get(line[:12], ("ERROR", b""))
     if name != "ERROR" and line.startswith(opening) and line[-1] == 125:
         body = line[len(opening) : -1]
         try:
-            if whole:
-                document = _decode_any(body)
+            if parse is None:
+                return name, body, _decode_head(body), None
+            document = parse(body)
+            if type(document) is dict:
                 return name, body, msgspec.convert(document, Head), document
-            return name, body, _decode_head(body), None
+            return name, body, identify(body, labels=False), document
         except _UNREADABLE:
             pass
     try:
         event = loads(line)
         name, document = event["type"], event["object"]
+        if name == "ERROR":
+            return name, b"", None, document
         if name in _TYPES:
-            head = None if name == "ERROR" else msgspec.convert(document, Head)
-            return name, dumps(document), head, document
+            return name, dumps(document), msgspec.convert(document, Head), None
     except (ValueError, LookupError, TypeError, msgspec.DecodeError):
         pass
     raise not_an_event(line)

@@ -364,14 +364,14 @@ class WatchMachine(Conversation):
         elif not self.vitals.synced:
             yield Change(SYNCED, position=cursor.position)
 
-        lines, whole = Lines(), self.plan.whole and not self._maker.reshapes
+        lines, parse = Lines(), None if self._maker.reshapes else self.plan.parse
         data = b"\n"
         while data:
             data = yield from self._read_stream(patience)
             for line in lines.feed(data) if data else [lines.take_rest()]:
                 if not line or line.isspace():
                     continue
-                name, body, head, document = parse_event(line, whole)
+                name, body, head, document = parse_event(line, parse)
                 if head is None:
                     raise self._error_event(document)
                 if seen is not None:
@@ -380,7 +380,7 @@ class WatchMachine(Conversation):
                         empty = False
                         continue
                     yield from self._end_opening(seen)
-                change = self._live(name, body, head, document if whole else None)
+                change = self._live(name, body, head, document)
                 if change is None:
                     continue
                 retries.proved(self._clock())

@@ -2,35 +2,44 @@
 
 import threading
 import weakref
-from collections import deque
 from typing import Any
 
 import zstandard
 from msgspec import Struct
 
 _BATCH_BYTES = 256 << 10
-_DICTIONARY_BYTES = 128 << 10
+_DICTIONARY_BYTES = 512 << 10
 _SAMPLE_BYTES = 16 << 10
+_LEAST_WASTE, _MOST_WASTE = 4 << 10, 512 << 10
 # Long matches only, and literals left as they are: what differs between objects is mostly random.
 _PARAMETERS = zstandard.ZstdCompressionParameters(
     strategy=zstandard.STRATEGY_FAST,
-    window_log=19,
-    hash_log=14,
+    window_log=20,
+    hash_log=16,
     chain_log=6,
     search_log=1,
     min_match=7,
-    target_length=1,
+    target_length=2,
 )
 _local = threading.local()
 
 
 class Dictionary:
-    """Sample objects. It lives for as long as a blob that was compressed against it."""
+    """Sample objects. It lives for as long as a blob that was compressed against it.
+
+    A blob refers to its dictionary by distance from the end, so samples can be added at the front.
+    """
 
     __slots__ = ("__weakref__", "samples")
 
-    def __init__(self, samples: bytes) -> None:
-        self.samples = _raw_dictionary(samples)
+    def __init__(self) -> None:
+        self.samples = zstandard.ZstdCompressionDict(b"")
+
+    def add(self, sample: bytes) -> None:
+        content = sample + self.samples.as_bytes()
+        samples = zstandard.ZstdCompressionDict(content, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+        samples.precompute_compress(compression_params=_PARAMETERS)
+        self.samples = samples
 
 
 class Entry(Struct, gc=False):
@@ -48,30 +57,30 @@ class Entry(Struct, gc=False):
         blob = self.blob
         if not blob.startswith(zstandard.FRAME_HEADER):
             return blob
+        assert self.dictionary is not None
+        samples = self.dictionary.samples
         # A decompressor is large and not thread-safe, so each thread keeps only its latest.
-        if getattr(_local, "dictionary", None) is not self.dictionary:
-            assert self.dictionary is not None
-            _local.decompress = zstandard.ZstdDecompressor(self.dictionary.samples).decompress
-            _local.dictionary = self.dictionary
+        if getattr(_local, "samples", None) is not samples:
+            _local.decompress = zstandard.ZstdDecompressor(samples).decompress
+            _local.samples = samples
         body: bytes = _local.decompress(blob)
         return body
 
 
 class Packer:
-    """Compresses the entries of one stream, and learns from those that compress badly.
+    """Compresses the entries of one stream, and takes samples of those that compress badly.
 
     It works in batches, which finds the compressor's tables in the processor's cache and spares a
-    small collection the work altogether. A new dictionary is made only once misfits have cost many
-    times its size, and only so many may be alive, so dictionaries stay a small part of the memory.
+    small collection the work altogether. Samples grow rarer as the dictionary grows and while they
+    do not help, and only a few dictionaries may be alive, so learning costs little time or memory.
     """
 
     def __init__(self) -> None:
         self._batch: list[Entry] = []
         self._batch_bytes = 0
-        self._samples: deque[bytes] = deque()
-        self._waste = self._sampled_at = self._tolerance = 0
-        self._alive: weakref.WeakSet[Dictionary] = weakref.WeakSet()
-        self._dictionary: Dictionary | None = None
+        self._dictionary = Dictionary()
+        self._alive = weakref.WeakSet([self._dictionary])
+        self._waste = self._fits = self._tolerance = 0  # Since the last sample; until the next.
 
     def add(self, entry: Entry, population: int) -> None:
         """`population` is how many objects are kept."""
@@ -82,43 +91,30 @@ class Packer:
 
     def _pack(self, population: int) -> None:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
-        if self._dictionary is None:
-            self._samples.extend(entry.blob[:_SAMPLE_BYTES] for entry in batch)
-        if self._waste >= self._tolerance and len(self._alive) < 6 + population // 2000:
-            self._learn()
+        if not self._tolerance:
+            self._learn(batch[0].blob, population)
         for entry in batch:
             body = entry.blob
             blob = self._compress(body)
             entry.dictionary = self._dictionary
             # The compressor's result still owns room for the worst case; a copy does not.
             entry.blob = bytes(memoryview(blob))
-            if len(blob) * 10 > len(body):
-                self._note_misfit(body, len(blob))
+            if len(blob) * 9 <= len(body):
+                self._fits += 1
+                continue
+            self._waste += min(len(blob), _LEAST_WASTE)
+            if self._waste >= self._tolerance:
+                self._learn(body, population)
 
-    def _note_misfit(self, body: bytes, size: int) -> None:
-        self._waste += min(size, _SAMPLE_BYTES // 8)
-        # Spaced out, since a listing brings the replicas of one workload together.
-        if self._waste - self._sampled_at >= self._tolerance * len(body) // (2 * _DICTIONARY_BYTES):
-            self._sampled_at = self._waste
-            self._samples.append(body[:_SAMPLE_BYTES])
-            self._trim()
-
-    def _trim(self) -> None:
-        excess = sum(map(len, self._samples)) - _DICTIONARY_BYTES
-        while excess > 0:
-            excess -= len(self._samples.popleft())
-
-    def _learn(self) -> None:
-        self._waste = self._sampled_at = 0
-        self._tolerance = min(max(2 * self._tolerance, _DICTIONARY_BYTES), 16 * _DICTIONARY_BYTES)
-        self._trim()
-        samples = b"".join(self._samples)
-        prepared = _raw_dictionary(samples)
-        prepared.precompute_compress(compression_params=_PARAMETERS)
-        self._compress = zstandard.ZstdCompressor(dict_data=prepared).compress
-        self._dictionary = Dictionary(samples)
-        self._alive.add(self._dictionary)
-
-
-def _raw_dictionary(samples: bytes) -> zstandard.ZstdCompressionDict:
-    return zstandard.ZstdCompressionDict(samples, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+    def _learn(self, body: bytes, population: int) -> None:
+        size = len(self._dictionary.samples)
+        least = _LEAST_WASTE + size // 32
+        self._tolerance = least if self._fits else min(max(2 * self._tolerance, least), _MOST_WASTE)
+        self._waste = self._fits = 0
+        if size >= _DICTIONARY_BYTES:
+            if len(self._alive) >= 3 + population // 8000:
+                return
+            self._dictionary = Dictionary()
+            self._alive.add(self._dictionary)
+        self._dictionary.add(body[:_SAMPLE_BYTES])
+        self._compress = zstandard.ZstdCompressor(dict_data=self._dictionary.samples).compress

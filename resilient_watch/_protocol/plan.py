@@ -6,6 +6,8 @@ from typing import Any
 
 from tenacity import RetryCallState
 
+from .frames import Parser
+
 Backoff = Callable[[RetryCallState], float]
 GiveUp = Callable[[RetryCallState], bool]
 Transform = Callable[[dict[str, Any]], dict[str, Any]]
@@ -51,6 +53,6 @@ class Plan:
     lifetime: float | None = None
     silence: float = 30.0
     private: bool = False  # The driver can send requests that `func` has no arguments for.
-    whole: bool = False  # Every live object will be parsed in full, so do that at once.
+    parse: Parser | None = None  # What every live object will be parsed with.
     informer: bool = False
     log: dict[str, Any] | None = None  # For a pod log, the caller's arguments that shape it.

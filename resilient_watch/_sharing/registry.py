@@ -45,7 +45,7 @@ class Registry(Generic[R]):
                 if same and not share.runner.hub.closed:
                     break
             else:
-                plan = dataclasses.replace(query.plan, lifetime=None, whole=False)
+                plan = dataclasses.replace(query.plan, lifetime=None)
                 shares.append(share := _Share(key, query, start(Hub(plan), query)))
             share.users += 1
             return share.runner

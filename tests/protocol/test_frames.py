@@ -1,5 +1,6 @@
 import json
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +28,13 @@ OBJECTS = st.builds(
 SPELLINGS = st.sampled_from([(",", ":"), (", ", ": ")])
 
 
+class Nothing(msgspec.Struct):
+    pass
+
+
+PARSERS = st.sampled_from([None, frames.parse_json, msgspec.json.Decoder(Nothing).decode])
+
+
 @given(st.lists(st.binary(max_size=40)).map(b"\n".join), SIZES)
 def test_lines_do_not_depend_on_where_the_stream_is_cut(data, sizes):
     framer = Lines()
@@ -34,21 +42,21 @@ def test_lines_do_not_depend_on_where_the_stream_is_cut(data, sizes):
     assert [*lines, framer.take_rest()] == data.split(b"\n")
 
 
-@given(OBJECTS, SPELLINGS, st.booleans())
-def test_an_event_is_read_as_the_standard_library_reads_it(obj, separators, whole):
+@given(OBJECTS, SPELLINGS, PARSERS)
+def test_an_event_is_read_as_the_standard_library_reads_it(obj, separators, parse):
     line = json.dumps({"type": "ADDED", "object": obj}, separators=separators).encode()
-    name, body, head, document = parse_event(line, whole)
+    name, body, head, document = parse_event(line, parse)
     assert (name, json.loads(body), head.metadata.name) == ("ADDED", obj, obj["metadata"]["name"])
-    assert document == obj or not whole
+    assert document in (None, obj, Nothing())
 
 
-@given(st.data(), OBJECTS, st.booleans())
-def test_a_damaged_line_is_an_event_only_if_it_is_still_json(data, obj, whole):
+@given(st.data(), OBJECTS, PARSERS)
+def test_a_damaged_line_is_an_event_only_if_it_is_still_json(data, obj, parse):
     line = bytearray(json.dumps({"type": "DELETED", "object": obj}, separators=(",", ":")).encode())
     start = data.draw(st.integers(0, len(line) - 1))
     line[start : start + data.draw(st.integers(0, 9))] = data.draw(st.binary(max_size=3))
     try:
-        name, body, _, _ = parse_event(bytes(line), whole)
+        name, body, _, _ = parse_event(bytes(line), parse)
     except Fault as fault:
         assert "no watch event" in str(fault.error)
     else:
@@ -82,3 +90,10 @@ def test_a_large_page_is_not_held_whole():
         )
     )
     assert max(len(batch.items) for batch in [*batches, reader.finish()]) < 60
+
+
+@given(st.permutations(["name", "namespace", "uid", "resourceVersion", "labels", "managedFields"]))
+def test_an_object_is_identified_whatever_the_order_of_its_metadata(order):
+    body = frames.dumps({"metadata": {name: name for name in order}, "spec": {}})
+    expected = frames.Metadata("name", "namespace", "uid", "resourceVersion", "labels")
+    assert frames.identify(body, labels=True).metadata == expected

@@ -24,4 +24,4 @@ def test_objects_that_change_shape_become_small_again_and_old_ones_stay_readable
 def test_objects_that_never_compress_do_not_pile_up_dictionaries():
     rng = random.Random(1)
     entries = pack(Packer(), (rng.randbytes(4000) for _ in range(12_000)), 100)
-    assert len({entry.dictionary for entry in entries} - {None}) == 6
+    assert len({entry.dictionary for entry in entries} - {None}) <= 3

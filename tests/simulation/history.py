@@ -6,6 +6,7 @@ from collections import deque
 
 from resilient_watch._protocol.cursor import Change, Cursor
 from resilient_watch._protocol.faults import Fault
+from resilient_watch._protocol.frames import parse_json
 from resilient_watch._protocol.machine import WatchMachine
 from resilient_watch._protocol.plan import Plan
 from resilient_watch._protocol.status import Vitals
@@ -231,7 +232,7 @@ def run_history(seed, machine_type=WatchMachine):
     shape = {
         "page_size": rng.choice([1, 2, 500]),
         "selective": rng.random() < 0.5,
-        "whole": rng.random() < 0.5,
+        "parse": rng.choice([None, parse_json]),
     }
 
     def begin(cursor, version=None):

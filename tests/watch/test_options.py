@@ -139,3 +139,14 @@ def test_bookmarks_reach_a_caller_who_asked(server, driver):
     with observer:
         (event,) = eventually(lambda: observer.events)
     assert (event["type"], event["object"]["metadata"]) == ("BOOKMARK", {"resourceVersion": "103"})
+
+
+def test_lists_are_gzipped_but_for_whole_secrets_which_would_only_cost_more(fake):
+    v1 = client.CoreV1Api(fake.client())
+    for func, slim in [
+        (v1.list_namespaced_pod, False),
+        *((v1.list_namespaced_secret, s) for s in (True, False)),
+    ]:
+        list(ResilientWatch(metadata_only=slim).stream(func, "default", timeout_seconds=0.1))
+    lists = [request for request in fake.requests if "limit" in request.query]
+    assert [each.headers["accept-encoding"] for each in lists] == ["gzip", "gzip", "identity"]
