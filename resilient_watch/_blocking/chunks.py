@@ -5,14 +5,42 @@ A watch sends a chunk for each event and a log one for each line. The layers of 
 """
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Any
 
-READ_SIZE = 64 << 10
+_READ_SIZE = 96 << 10
 _HEADER = re.compile(rb"(?:\r\n)?([0-9a-fA-F]{1,15})(?:[; ][^\r\n]*)?\r\n").match
 _LONGEST_HEADER = 4096
 
 
-def read_chunks(data: bytes, receive: Callable[[int], bytes]) -> Iterator[bytes]:
+def arrivals(sock: Any) -> Iterator[bytes]:
+    """Yield what the socket receives, until it closes. Nothing is held back to wait for more.
+
+    TLS gives one record a read. A backlog is cheaper to work through in one go, but looking for one
+    costs too, so after a look in vain the next few reads do without.
+    """
+    rest = 0
+    while data := sock.recv(_READ_SIZE):
+        rest -= 1
+        if rest < 0:
+            data = _with_backlog(sock, data)
+            rest = 0 if len(data) > _READ_SIZE // 4 else 16
+        yield data
+
+
+def _with_backlog(sock: Any, data: bytes) -> bytes:
+    parts, room, timeout = [data], _READ_SIZE, sock.gettimeout()
+    sock.settimeout(0)
+    try:
+        while parts[-1] and (room := room - len(parts[-1])) > 0:
+            parts.append(sock.recv(room))
+    except OSError:
+        pass  # Nothing more for now. If the connection broke, the next read finds it closed.
+    sock.settimeout(timeout)
+    return b"".join(parts)
+
+
+def read_chunks(data: bytes, source: Iterator[bytes]) -> Iterator[bytes]:
     """Yield the body as it arrives, to its very last byte. `data` is what has come so far."""
     parts: list[bytes] = []
     at = left = size = 0  # `left` is what the present chunk still lacks.
@@ -22,7 +50,7 @@ def read_chunks(data: bytes, receive: Callable[[int], bytes]) -> Iterator[bytes]
             parts.append(part := data[at : at + left])
             at, left, size = at + len(part), left - len(part), size + len(part)
             # Half a line is of no use yet, but a whole one must not wait.
-            ready = ready or not left or size >= READ_SIZE or b"\n" in part
+            ready = ready or not left or size >= _READ_SIZE or b"\n" in part
         elif not left and (header := _HEADER(data, at)):
             at, left = header.end(), int(header[1], 16)
             if not left:
@@ -31,17 +59,17 @@ def read_chunks(data: bytes, receive: Callable[[int], bytes]) -> Iterator[bytes]
             if ready:
                 yield b"".join(parts)
                 parts, size, ready = [], 0, False
-            data, at = _more(data[at:], receive), 0
+            data, at = _more(data[at:], source), 0
     if parts:
         yield b"".join(parts)
     trailer = data[at - 2 :]
     while not trailer.endswith(b"\r\n\r\n"):
-        trailer = _more(trailer, receive)
+        trailer = _more(trailer, source)
 
 
-def _more(unread: bytes, receive: Callable[[int], bytes]) -> bytes:
+def _more(unread: bytes, source: Iterator[bytes]) -> bytes:
     if len(unread) > _LONGEST_HEADER:
         raise ConnectionError("the response is not properly chunked")
-    if not (data := receive(READ_SIZE)):
+    if not (data := next(source, b"")):
         raise ConnectionError("the connection closed before the response was complete")
     return unread + data

@@ -17,7 +17,7 @@ from .._client.errors import NETWORK, classify
 from .._client.route import Route, without_retries
 from .._protocol.faults import Fault
 from .._protocol.steps import Open, Origin, Read
-from .chunks import read_chunks
+from .chunks import arrivals, read_chunks
 from .pool import Breaker, Pool
 from .threads import Bell, start_thread
 
@@ -183,7 +183,7 @@ def _body(response: Any, sock: Any) -> Iterator[bytes]:
     elif "Content-Encoding" in response.headers:
         yield from response.read_chunked(_READ_SIZE, decode_content=True)
     else:
-        yield from read_chunks(response._fp.fp.read1(_READ_SIZE), sock.recv)
+        yield from read_chunks(response._fp.fp.read1(_READ_SIZE), arrivals(sock))
         response._fp.close()  # Which tells the connection that it may be used again.
 
 

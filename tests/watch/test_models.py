@@ -41,6 +41,8 @@ def generate(kind, models, rng, depth=0):
     obj = {"unknownToThisClient": 1}
     for name, field in cls.openapi_types.items():
         key = cls.attribute_map[name]
+        if "IoK8s" in field:
+            continue  # Client 36 names a class here that it does not have.
         if name in required(cls) or rng.random() < (0.9, 0.3, 0.1, 0)[min(depth, 3)]:
             if "object" not in field:
                 obj[key] = generate(field, models, rng, depth + 1)
