@@ -76,8 +76,10 @@ class Models:
             key = cls.attribute_map[name]
             # Only the server edits fieldsV1, and a copy would be a fifth of a pod's cost.
             built = "value" if key == "fieldsV1" else self._expression(kind, "value", scope)
-            store = f"values[{layout.places[key]!r}] = {built}"
-            lines.append(f"if {key!r} in data: value = data[{key!r}]; {store}")
+            place = f"values[{layout.places[key]!r}]"
+            into = place if built == "value" else "value"
+            then = "" if built == "value" else f"; {place} = {built}"
+            lines.append(f"if {key!r} in data: {into} = data[{key!r}]{then}")
         lines.append("model = new(); model.__dict__ = values")
         for name, value in layout.afterwards.items():
             scope[f"the{name}"] = value

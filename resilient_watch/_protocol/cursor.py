@@ -51,6 +51,7 @@ class Cursor:
     kind: tuple[str, str] | None = None  # The apiVersion and kind of the objects, once known.
     adrift: bool = True  # Only a listing can bring the cache up to date.
     complete: bool = False  # The cache held every object at some time.
+    has_listed: bool = False  # So the role may list.
     unsure: bool = False  # The server may have been restored since we last heard from it.
     restored: bool = False  # It was, so equal versions no longer mean equal contents.
 
@@ -71,4 +72,4 @@ class Cursor:
         self.position, self.adrift = version, version is None
         self.objects.clear()
         self.origin = self.kind = None
-        self.complete = self.unsure = self.restored = False
+        self.complete = self.has_listed = self.unsure = self.restored = False

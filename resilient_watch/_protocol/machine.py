@@ -3,8 +3,8 @@
 Each attempt goes through the same stages, and skips those that it does not need:
 
     probe      after a failure: has the server still reached our position?
-    list       if the cursor is adrift: read every page, then yield the difference
     baseline   for a version from the caller: fill the cache, quietly
+    list       if the cursor is adrift: read every page, then yield the difference
     watch      from the position; or from nothing, for a role that may not list
 
 Invariants:
@@ -15,44 +15,28 @@ Invariants:
 - Nothing is inferred from a listing until it is known to be complete.
 """
 
-import dataclasses
 import math
 import random
 from collections import deque
 from collections.abc import Callable, Collection
 from typing import Any
 
-import msgspec
-
-from .conversation import Conversation
 from .cursor import ADDED, BOOKMARK, DELETED, MODIFIED, SYNCED, Change, Cursor
-from .entries import PARTIAL, EntryMaker, key_of, name_kind, same_contents
-from .faults import Fault, ProtocolError, dig
-from .frames import Head, Lines, Page, PageReader, dumps, identify, loads, parse_event
+from .entries import PARTIAL, key_of, name_kind
+from .faults import Fault, dig
+from .frames import Head, Lines, dumps, loads, parse_event
+from .lists import TRIES, Lister, Listing, OtherQuery
 from .packing import Entry
 from .plan import Plan
 from .retries import logger
 from .status import PROOF_SECONDS, Vitals
-from .steps import Breathe, Origin, Steps
+from .steps import Breathe, Steps
 
 _LONGEST_WATCH = 600
-_TRIES = 3  # Of one approach, before another is taken.
 _BREATH = 2000  # Objects compared between two `Breathe` steps.
 
 
-class _OtherQuery(Exception):
-    """The cursor was left by a stream that asked about something else."""
-
-
-@dataclasses.dataclass(slots=True)
-class _Listing:
-    objects: dict[str, Entry] = dataclasses.field(default_factory=dict)
-    version: str | None = None
-    token: str | None = None
-    failures: int = 0
-
-
-class WatchMachine(Conversation):
+class WatchMachine(Lister):
     def __init__(
         self,
         plan: Plan,
@@ -62,15 +46,8 @@ class WatchMachine(Conversation):
         rng: random.Random,
     ) -> None:
         """`cursor` is new, or a copy of the one that an earlier stream left."""
-        super().__init__(plan, vitals, clock, rng)
-        self.cursor = cursor
-        cursor.caching = plan.options.dedup
-        self._maker = EntryMaker(plan)
-        self._listing = _Listing()
-        self._origin_checked = False
-        self._kind_wanted = plan.options.metadata_only and plan.private
-        self._expiries = 0
-        self._empty_closes: deque[str | None] = deque(maxlen=_TRIES)  # The position of each.
+        super().__init__(plan, cursor, vitals, clock, rng)
+        self._empty_closes: deque[str | None] = deque(maxlen=TRIES)  # The position of each.
         self._opening_seconds = 0
         self._baseline_error: Fault | None = None
         self._unannounced: set[str] = set()  # Cached by an earlier stream, and due as ADDED.
@@ -94,7 +71,7 @@ class WatchMachine(Conversation):
         plan = self.plan
         self.cursor.restart(plan.version)
         self._unannounced.clear()
-        self._listing = _Listing()
+        self._listing = Listing()
         if plan.version is None:
             self._baseline_wanted = plan.initial_events is False
         else:
@@ -112,7 +89,7 @@ class WatchMachine(Conversation):
             if cursor.adrift:
                 yield from self._list()
             yield from self._watch()
-        except _OtherQuery:
+        except OtherQuery:
             self._start_afresh()
         except Fault as fault:
             if fault.code != 410:
@@ -126,20 +103,13 @@ class WatchMachine(Conversation):
         self._baseline_wanted = False
         self._empty_closes.clear()
 
-    def _check_origin(self, origin: Origin) -> None:
-        if not self._origin_checked:
-            self._origin_checked = True
-            if self.cursor.origin not in (None, origin):
-                raise _OtherQuery
-        self.cursor.origin = origin
-
     # Requests that help, but that the watch can do without.
 
     def _unless_refused(self, steps: Steps[None]) -> Steps[Fault | None]:
         try:
             yield from steps
         except Fault as fault:
-            keeps_failing = fault.code and not fault.retry_after and self.retries.failures >= _TRIES
+            keeps_failing = fault.code and not fault.retry_after and self.retries.failures >= TRIES
             if fault.future:
                 self.cursor.restored = True
                 self._lose_history()
@@ -147,40 +117,9 @@ class WatchMachine(Conversation):
                 fault.refusal or fault.code == 410 or keeps_failing
             ):
                 raise
-            self._listing = _Listing()
+            self._listing = Listing()
             return fault.with_traceback(None)
         return None
-
-    def _discover(self) -> Steps[None]:
-        """Learn the kind, which metadata-only answers do not name."""
-        origin, group = yield from self._fetch_json("kinds")
-        self._check_origin(origin)
-        self._kind_wanted = False
-        for resource in dig(group, "resources") or ():
-            if dig(resource, "name") == origin.plural:
-                self.cursor.kind = (group["groupVersion"], resource["kind"])
-
-    def _probe(self, version: str) -> Steps[None]:
-        """Fails with a `future` fault if the server is behind `version`.
-
-        Only an exact list is conclusive: the watch cache of a quiet kind, or of a slow replica,
-        is behind too. But with a selector it may scan etcd, so then the cache is asked first.
-        """
-        cursor = self.cursor
-        for match in ("NotOlderThan", "Exact") if self.plan.selective else ("Exact",):
-            params = {"limit": 1, "resource_version": version, "resource_version_match": match}
-            try:
-                origin, _ = yield from self._fetch("list", params)
-                self._check_origin(origin)
-            except Fault as fault:
-                if fault.future and match != "Exact":
-                    continue
-                if fault.code != 410:  # Which means that the server is far past it.
-                    # A role that has listed is refused only while the server starts.
-                    cursor.unsure = cursor.complete or fault.code != 403
-                    raise
-            cursor.unsure = False
-            return
 
     def _baseline(self) -> Steps[None]:
         """Fill the cache with what the caller is taken to know already."""
@@ -226,77 +165,6 @@ class WatchMachine(Conversation):
             change.listed = True
             yield change
         yield from self._end_listing(version)
-
-    def _read_listing(self, version: str | None) -> Steps[_Listing]:
-        """Read every page. After a failure, the next call goes on at the page that failed."""
-        listing = self._listing
-        try:
-            while True:
-                yield from self._read_list_page(listing, version)
-                if not listing.token:
-                    self._listing, self._expiries = _Listing(), 0
-                    return listing
-        except Fault as fault:
-            if listing.token and not listing.failures:
-                self.retries.count_request(self._clock())
-            listing.failures += 1
-            if fault.code == 410 and listing.token:
-                self._expiries += 1
-            if not listing.token or fault.code in (403, 410) or listing.failures > _TRIES:
-                self._listing = _Listing()
-            raise
-
-    def _read_list_page(self, listing: _Listing, version: str | None) -> Steps[None]:
-        params: dict[str, Any] = {}
-        # A collection that outlasts its continue tokens can only be read in one piece.
-        if self.plan.page_size and self._expiries < _TRIES:
-            params["limit"] = self.plan.page_size
-        if listing.token:
-            params["_continue"] = listing.token
-        elif version:
-            params.update(resource_version=version, resource_version_match="Exact")
-        later_page = bool(listing.token) and not listing.failures
-        self._check_origin((yield from self._request("list", params, later_page=later_page)))
-        reader = PageReader()
-        if not listing.token:
-            listing.objects.clear()  # Of an attempt that the caller's own code cut short.
-        while data := (yield from self._read_page()):
-            if self.retries.failure is None:
-                self.vitals.contact = self._clock()
-            if batch := reader.feed(data):
-                yield from self._take_items(batch, listing.objects)
-        page = reader.finish()
-        yield from self._take_items(page, listing.objects)
-        if not listing.token:
-            listing.version = page.metadata.resource_version or None
-            self.cursor.unsure = False
-        listing.token, listing.failures = page.metadata.token, 0
-
-    def _take_items(self, page: Page, objects: dict[str, Entry]) -> Steps[None]:
-        cursor, maker = self.cursor, self._maker
-        if cursor.kind is None and page.kind.endswith("List") and not page.kind.startswith(PARTIAL):
-            cursor.kind = (page.api_version, page.kind.removesuffix("List"))
-        for count, item in enumerate(page.items or (), 1):
-            body = bytes(item)
-            try:
-                head = identify(body, self.plan.informer)
-            except msgspec.ValidationError:
-                raise Fault(ProtocolError("a list held an item that is no API object")) from None
-            key = key_of(head)
-            entry = cursor.objects.get(key)
-            if entry is None or not self._unchanged(entry, body, head):
-                entry = maker.entry(maker.shape(body, head, cursor.kind), head, len(objects))
-            objects[key] = entry
-            if not count % 200:
-                yield Breathe()
-
-    def _unchanged(self, entry: Entry, body: bytes, head: Head) -> bool:
-        meta = head.metadata
-        if entry.version != meta.resource_version or entry.uid != meta.uid:
-            return False
-        if entry.version and not self.cursor.restored:
-            return True
-        return same_contents(entry, self._maker.shape(body, head, self.cursor.kind))
 
     def _compare(self, key: str, entry: Entry, old: Entry | None) -> list[Change]:
         """The changes that bring the caller from `old` to a listed `entry`."""
@@ -402,7 +270,7 @@ class WatchMachine(Conversation):
         # Some proxies answer an expired version in this way, for ever.
         cursor.unsure = True
         self._empty_closes.append(cursor.position)
-        if self._empty_closes.count(cursor.position) == _TRIES:
+        if self._empty_closes.count(cursor.position) == TRIES:
             self._lose_history()
         yield self._wait(retries.setback(now))
 
@@ -448,15 +316,11 @@ class WatchMachine(Conversation):
     # the listing: complete only once something other than an addition follows it.
 
     def _opening_event(self, body: bytes, head: Head, seen: set[str]) -> Steps[None]:
-        cursor, key = self.cursor, key_of(head)
-        if cursor.kind is None and head.api_version and head.kind and head.kind != PARTIAL:
-            cursor.kind = (head.api_version, head.kind)
-        entry = old = cursor.objects.get(key)
-        if entry is None or not self._unchanged(entry, body, head):
-            entry = self._maker.entry(self._maker.shape(body, head, cursor.kind), head, len(seen))
+        key = key_of(head)
+        entry = self._listed_entry(key, body, head, len(seen))
         seen.add(key)
         self.vitals.contact = self._clock()
-        yield from self._compare(key, entry, old)
+        yield from self._compare(key, entry, self.cursor.objects.get(key))
         self._unannounced.discard(key)
 
     def _end_opening(self, seen: set[str]) -> Steps[None]:

@@ -108,7 +108,7 @@ class Packer:
 
     def _learn(self, body: bytes, population: int) -> None:
         size = len(self._dictionary.samples)
-        least = _LEAST_WASTE + size // 32
+        least = _LEAST_WASTE + size // 8
         self._tolerance = least if self._fits else min(max(2 * self._tolerance, least), _MOST_WASTE)
         self._waste = self._fits = 0
         if size >= _DICTIONARY_BYTES:

@@ -127,7 +127,7 @@ class SharedMachine:
         if theirs.origin in (None, cursor.origin):
             objects = cursor.objects | objects
         cursor.objects, cursor.origin = objects, theirs.origin or cursor.origin
-        cursor.complete = cursor.unsure = True
+        cursor.complete, cursor.unsure, cursor.has_listed = True, True, theirs.has_listed
         self.vitals = dataclasses.replace(
             hub.machine.vitals, synced=self.vitals.synced, events=self.vitals.events
         )

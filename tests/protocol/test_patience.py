@@ -111,3 +111,11 @@ def test_a_probe_that_keeps_failing_does_not_keep_the_watch_down():
         return 500 if step.params.get("limit") == 1 or 1 < now < 25 else None
 
     assert len(Run(refuse, 200).watch_seconds()) > 5
+
+
+def test_a_role_without_list_is_probed_once_after_a_failure_and_not_at_each_renewal():
+    def refuse(now, step):
+        return 403 if step.target == "list" else 503 if 1 < now < 25 else None
+
+    probes = [s for s in Run(refuse, 2000, version="5").opens[-20:] if s.target == "list"]
+    assert probes == []
