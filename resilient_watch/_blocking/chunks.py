@@ -4,7 +4,9 @@ A watch sends a chunk for each event and a log one for each line. The layers of 
 `http.client` cost more for each of those than decrypting it does.
 """
 
+import contextlib
 import re
+import ssl
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,10 +36,23 @@ def _with_backlog(sock: Any, data: bytes) -> bytes:
     try:
         while parts[-1] and (room := room - len(parts[-1])) > 0:
             parts.append(sock.recv(room))
+    except (BlockingIOError, ssl.SSLWantReadError):
+        pass
     except OSError:
-        pass  # Nothing more for now. If the connection broke, the next read finds it closed.
+        forget_tls_error()  # The next read will find the connection closed.
     sock.settimeout(timeout)
     return b"".join(parts)
+
+
+def forget_tls_error() -> None:
+    """Call this on a thread whose read has failed.
+
+    With a recent OpenSSL, Python leaves a broken pipe in the thread's error queue. Every later read
+    on that thread that has to wait then fails with it, on any connection, the caller's own too.
+    Python empties the queue when it refuses a list of ciphers.
+    """
+    with contextlib.suppress(ssl.SSLError):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("none")
 
 
 def read_chunks(data: bytes, source: Iterator[bytes]) -> Iterator[bytes]:

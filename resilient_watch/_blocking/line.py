@@ -17,7 +17,7 @@ from .._client.errors import NETWORK, classify
 from .._client.route import Route, without_retries
 from .._protocol.faults import Fault
 from .._protocol.steps import Open, Origin, Read
-from .chunks import arrivals, read_chunks
+from .chunks import arrivals, forget_tls_error, read_chunks
 from .pool import Breaker, Pool
 from .threads import Bell, start_thread
 
@@ -165,6 +165,7 @@ class Line:
                 return data
         except Exception as error:
             self.close()
+            forget_tls_error()
             if isinstance(error, urllib3.exceptions.ReadTimeoutError | TimeoutError):
                 return Fault.of_silence(timeout, Silence)
             if isinstance(error, OSError):  # As urllib3 would have raised it.

@@ -9,6 +9,7 @@ import time
 
 import pytest
 import tenacity
+from kubernetes import client
 
 from resilient_watch import ResilientWatch
 from tests.support.leaks import no_leaks
@@ -173,3 +174,15 @@ def test_status_follows_the_stream_through_an_outage(server):
         eventually(lambda: observer.subject.status.healthy)
     with pytest.raises(AttributeError):
         healthy.synced = False
+
+
+def test_a_stopped_watch_leaves_the_other_connections_of_its_thread_working(real, namespace):
+    """Only a recent OpenSSL can fail this, so the version matrix is where it counts."""
+    configuration = real.configure(client.Configuration())
+    configuration.retries = False
+    v1, watch = client.CoreV1Api(client.ApiClient(configuration)), ResilientWatch()
+    v1.read_namespace(namespace)
+    threading.Timer(1, watch.stop).start()
+    assert list(watch.stream(v1.list_namespaced_config_map, namespace)) == []
+    slow = {"watch": True, "timeout_seconds": 1, "_request_timeout": (20, 20)}
+    assert v1.list_namespaced_config_map(namespace, _preload_content=False, **slow).read() == b""
