@@ -98,7 +98,8 @@ class Soak:
             eventually(lambda observer=observer: observer.state == state, 90)
             assert (observer.complaints, observer.failure) == ([], None), observer.interface
         eventually(lambda: self.reconciled == state, 90)
-        eventually(lambda: all(relay.open == 1 for relay in self.relays), 90)
+        wanted = [2 if interface == "all" else 1 for interface in [*INTERFACES, "controller"]]
+        eventually(lambda: [relay.open for relay in self.relays] == wanted, 90)
         process = psutil.Process()
         return (
             process.memory_info().rss,

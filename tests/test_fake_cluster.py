@@ -507,7 +507,8 @@ def test_the_dynamic_and_custom_object_clients_find_a_new_kind(cluster, namespac
     custom = client.CustomObjectsApi(cluster.client())
     custom.patch_namespaced_custom_object(group, "v1", namespace, "banjos", "a", {"spec": {"n": 1}})
     with closing(api.watch(banjos, namespace=namespace)) as events:
-        assert next(events)["object"].spec.n == 1
+        # An older server may open with the state from before the patch.
+        assert next(event["object"].spec for event in events if event["object"].spec).n == 1
 
 
 @pytest.mark.client
