@@ -21,27 +21,28 @@ def arrivals(sock: Any) -> Iterator[bytes]:
     TLS gives one record a read. A backlog is cheaper to work through in one go, but looking for one
     costs too, so after a look in vain the next few reads do without.
     """
-    rest = 0
-    while data := sock.recv(_READ_SIZE):
+    # `recv` allocates the full size and then shrinks it, which riddles the heap with large holes.
+    buffer, rest = memoryview(bytearray(_READ_SIZE)), 0
+    while size := sock.recv_into(buffer):
         rest -= 1
         if rest < 0:
-            data = _with_backlog(sock, data)
-            rest = 0 if len(data) > _READ_SIZE // 4 else 16
-        yield data
+            size = _add_backlog(sock, buffer, size)
+            rest = 0 if size > _READ_SIZE // 4 else 16
+        yield bytes(buffer[:size])
 
 
-def _with_backlog(sock: Any, data: bytes) -> bytes:
-    parts, room, timeout = [data], _READ_SIZE, sock.gettimeout()
+def _add_backlog(sock: Any, buffer: memoryview, size: int) -> int:
+    timeout = sock.gettimeout()
     sock.settimeout(0)
     try:
-        while parts[-1] and (room := room - len(parts[-1])) > 0:
-            parts.append(sock.recv(room))
+        while size < _READ_SIZE and (more := sock.recv_into(buffer[size:])):
+            size += more
     except (BlockingIOError, ssl.SSLWantReadError):
         pass
     except OSError:
         forget_tls_error()  # The next read will find the connection closed.
     sock.settimeout(timeout)
-    return b"".join(parts)
+    return size
 
 
 def forget_tls_error() -> None:

@@ -184,7 +184,7 @@ def _body(response: Any, sock: Any) -> Iterator[bytes]:
     elif "Content-Encoding" in response.headers:
         yield from response.read_chunked(_READ_SIZE, decode_content=True)
     else:
-        yield from read_chunks(response._fp.fp.read1(_READ_SIZE), arrivals(sock))
+        yield from read_chunks(response._fp.fp.read1(), arrivals(sock))
         response._fp.close()  # Which tells the connection that it may be used again.
 
 

@@ -30,15 +30,16 @@ class Connection:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.sock = sock
         self.frozen = False
+        self._buffer = memoryview(bytearray(1 << 16))  # Shrinking a new one fragments the heap.
 
     async def receive(self) -> bytes:
         """Return the next bytes, or none once the peer has closed."""
         while True:
             # A socket that always has data never suspends, and would starve the others.
             await asyncio.sleep(0)
-            data = await asyncio.get_running_loop().sock_recv(self.sock, 1 << 18)
-            if not data or not self.frozen:
-                return data
+            size = await asyncio.get_running_loop().sock_recv_into(self.sock, self._buffer)
+            if not size or not self.frozen:
+                return bytes(self._buffer[:size])
 
     async def send(self, data: bytes) -> None:
         if not self.frozen:
