@@ -170,10 +170,7 @@ class Informer(BaseInformer[T]):
 
         >>> subscription = pods.subscribe(on_update=lambda old, new: print(new.status.phase))
         """
-        return self._subscribe(self._dispatcher(on_add, on_update, on_delete))
-
-    def _subscribe(self, dispatch: Callable[[Change], object]) -> Subscription:
-        bell = Bell()
+        dispatch, bell = self._dispatcher(on_add, on_update, on_delete), Bell()
         with self._lock:
             subscription = Subscription(Feed(self._hub, self._resync, bell.ring), bell, dispatch)
             self._subscriptions.add(subscription)

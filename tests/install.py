@@ -57,15 +57,8 @@ def check_types(python, clone, folder):
     for page in [manual.README, *(manual.ROOT / "docs" / name for name in TYPED_PAGES)]:
         (folder / f"page_{page.stem}.py").write_text(manual.program(page))
     # The pages call the client's own load_kube_config, which has no annotations.
-    run(
-        python,
-        "-m",
-        "mypy",
-        "--strict",
-        "--untyped-calls-exclude=kubernetes.config",
-        ".",
-        cwd=folder,
-    )
+    lenient = "--untyped-calls-exclude=kubernetes.config"
+    run(python, "-m", "mypy", "--strict", lenient, *folder.glob("page_*.py"), cwd=folder)
 
 
 def main(scratch):
