@@ -487,7 +487,8 @@ def test_the_generated_client_writes_and_watches(cluster, namespace):
     v1.replace_namespaced_pod_status("a", namespace, pod)
     v1.patch_namespaced_pod("a", namespace, {"metadata": {"labels": {"app": "web"}}})
     with closing(watch.Watch().stream(v1.list_namespaced_pod, namespace)) as events:
-        pod = next(events)["object"]
+        # An older server may open with the state from before the patch.
+        pod = next(event["object"] for event in events if event["object"].metadata.labels)
     assert (pod.status.phase, pod.metadata.labels) == ("Running", {"app": "web"})
     assert v1.delete_namespaced_pod("a", namespace).metadata.name == "a"
     with pytest.raises(client.ApiException) as refusal:

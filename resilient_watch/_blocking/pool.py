@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import socket
+import weakref
 from typing import Any
 from urllib.parse import urlencode
 
@@ -80,12 +81,13 @@ class Pool:
 def _connection(cls: Any, breaker: Breaker, **options: Any) -> Any:
     connection = cls(**options)
     if cls._new_conn is HTTPConnection._new_conn:  # A SOCKS connection has its own way.
-        connection._new_conn = functools.partial(_connect, connection, breaker)
+        connection._new_conn = functools.partial(_connect, weakref.ref(connection), breaker)
     return connection
 
 
-def _connect(connection: Any, breaker: Breaker) -> socket.socket:
+def _connect(reference: Any, breaker: Breaker) -> socket.socket:
     """As urllib3 connects, except that the breaker has the socket before it does."""
+    connection = reference()
     try:
         *others, last = socket.getaddrinfo(
             connection._dns_host.strip("[]"), connection.port, type=socket.SOCK_STREAM

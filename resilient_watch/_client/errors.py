@@ -3,10 +3,9 @@
 import contextlib
 import socket
 import ssl
-from collections.abc import Iterator
 from typing import Any
 
-from .._protocol.faults import Fault
+from .._protocol.faults import Fault, causes_of
 from .._protocol.frames import loads
 
 NETWORK: tuple[type[Exception], ...] = (
@@ -19,7 +18,7 @@ NETWORK: tuple[type[Exception], ...] = (
 
 def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Exception:
     """A `Fault` for an `ApiException` or one of `transport`; any other error as it is."""
-    refusal: Any = next(filter(_is_api_exception, _causes(error)), None)
+    refusal: Any = next(filter(_is_api_exception, causes_of(error)), None)
     # Client 36 trips over the empty body of its own TLS error.
     tripped = isinstance(error, AttributeError) and refusal and not refusal.status
     if _is_api_exception(error) or tripped:
@@ -45,14 +44,5 @@ def _untrusted(error: BaseException) -> bool:
     return any(
         isinstance(cause, ssl.SSLCertVerificationError)
         or type(cause).__name__ == "CertificateError"
-        for cause in _causes(error)
+        for cause in causes_of(error)
     )
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(10):
-        if error is None:
-            return
-        yield error
-        wrapped = next((arg for arg in error.args if isinstance(arg, BaseException)), None)
-        error = wrapped or error.__cause__ or error.__context__

@@ -1,6 +1,7 @@
 """What can go wrong, and what each failure means."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 REFUSALS = frozenset({400, 401, 403, 404, 405, 422})
@@ -51,6 +52,15 @@ class Fault(Exception):
         """One printable line, without the headers or the body of the response."""
         text = f"{self.code} {self.message}" if self.code else repr(self.error)
         return printable(text.strip()[:400])
+
+
+def causes_of(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(10):
+        if error is None:
+            return
+        yield error
+        wrapped = next((arg for arg in error.args if isinstance(arg, BaseException)), None)
+        error = wrapped or error.__cause__ or error.__context__
 
 
 def printable(text: str) -> str:

@@ -3,11 +3,12 @@
 import logging
 import math
 import random
+import sys
 from collections import deque
 
 from tenacity import RetryCallState
 
-from .faults import Fault, ProtocolError
+from .faults import Fault, ProtocolError, causes_of
 from .plan import Plan
 from .status import PROOF_SECONDS, Vitals
 
@@ -79,6 +80,8 @@ class Retries:
         suspect = self.failures or fault.code or isinstance(fault.error, ProtocolError)
         self._flapping |= self._close(now) and bool(suspect)
         options, vitals = self._plan.options, self._vitals
+        if vitals.last_error is not fault.error:
+            _release_frames(vitals.last_error)
         self.failure = vitals.last_error = fault.error
         self.failures += 1
         if self.failures == 1:
@@ -141,6 +144,14 @@ class Retries:
         if self._outage is not None:
             logger.info("%s recovered after %.1f s", self._plan.name, now - self._outage)
             self._outage = None
+
+
+def _release_frames(error: Exception | None) -> None:
+    """They refer back to the error, and would hold a dead connection until a full collection."""
+    for cause in causes_of(error):
+        if cause is sys.exc_info()[1]:
+            return  # The caller's own, in whose handler the loop runs.
+        cause.__traceback__ = None
 
 
 def _state(attempt: int, start: float, now: float, error: Exception | None) -> RetryCallState:

@@ -41,6 +41,7 @@ class _Session:
         return self._session.request(method, url, headers=headers, **options)
 
     async def close(self) -> None:
+        self.rest_client.pool_manager = None  # So that neither keeps the other alive.
         await self._session.close()
 
 
