@@ -6,6 +6,7 @@ threads and sockets must be where they were early on.
 
 import contextlib
 import functools
+import gc
 import itertools
 import logging
 import random
@@ -100,6 +101,7 @@ class Soak:
         eventually(lambda: self.reconciled == state, 90)
         wanted = [2 if interface == "all" else 1 for interface in [*INTERFACES, "controller"]]
         eventually(lambda: [relay.open for relay in self.relays] == wanted, 90)
+        gc.collect()  # The relays share this process, and their dead connections are cycles.
         process = psutil.Process()
         return (
             process.memory_info().rss,

@@ -10,7 +10,7 @@ from msgspec import Struct
 _BATCH_BYTES = 256 << 10
 _DICTIONARY_BYTES = 512 << 10
 _SAMPLE_BYTES = 16 << 10
-_LEAST_WASTE, _MOST_WASTE = 4 << 10, 512 << 10
+_LEAST_WASTE, _MOST_WASTE = 4 << 10, 8 << 20
 # Long matches only, and literals left as they are: what differs between objects is mostly random.
 _PARAMETERS = zstandard.ZstdCompressionParameters(
     strategy=zstandard.STRATEGY_FAST,
@@ -80,7 +80,8 @@ class Packer:
         self._batch_bytes = 0
         self._dictionary = Dictionary()
         self._alive = weakref.WeakSet([self._dictionary])
-        self._waste = self._fits = self._tolerance = 0  # Since the last sample; until the next.
+        self._waste = self._fits = self._misfits = 0  # Since the last sample.
+        self._tolerance = 0  # The waste at which the next is taken.
 
     def add(self, entry: Entry, population: int) -> None:
         """`population` is how many objects are kept."""
@@ -102,6 +103,7 @@ class Packer:
             if len(blob) * 9 <= len(body):
                 self._fits += 1
                 continue
+            self._misfits += 1
             self._waste += min(len(blob), _LEAST_WASTE)
             if self._waste >= self._tolerance:
                 self._learn(body, population)
@@ -109,8 +111,9 @@ class Packer:
     def _learn(self, body: bytes, population: int) -> None:
         size = len(self._dictionary.samples)
         least = _LEAST_WASTE + size // 8
-        self._tolerance = least if self._fits else min(max(2 * self._tolerance, least), _MOST_WASTE)
-        self._waste = self._fits = 0
+        helped = self._fits * 4 >= self._misfits  # A few fit by chance, even among random objects.
+        self._tolerance = least if helped else min(max(2 * self._tolerance, least), _MOST_WASTE)
+        self._waste = self._fits = self._misfits = 0
         if size >= _DICTIONARY_BYTES:
             if len(self._alive) >= 3 + population // 8000:
                 return

@@ -25,3 +25,9 @@ def test_objects_that_never_compress_do_not_pile_up_dictionaries():
     rng = random.Random(1)
     entries = pack(Packer(), (rng.randbytes(4000) for _ in range(12_000)), 100)
     assert len({entry.dictionary for entry in entries} - {None}) <= 3
+
+
+def test_a_few_chance_fits_do_not_keep_a_useless_dictionary_growing():
+    rng = random.Random(1)
+    bodies = (rng.randbytes(2000) if index % 20 else b"x" * 2000 for index in range(10_000))
+    assert len(pack(Packer(), bodies, 200)[0].dictionary.samples) < 30_000
