@@ -18,6 +18,7 @@ from .._client.route import Route, without_retries
 from .._protocol.faults import Fault
 from .._protocol.steps import Open, Origin, Read
 from .chunks import arrivals, forget_tls_error, read_chunks
+from .exiting import stopped_at_exit
 from .pool import Breaker, Pool
 from .threads import Bell, start_thread
 
@@ -127,12 +128,15 @@ class Line:
                 result.set_exception(error)
             self._bell.ring()
 
-        thread = start_thread(run)
-        try:
-            self._bell.wait_until(lambda: self.stopped or result.done(), timeout)
-        finally:
-            if abandoned := not result.done():
-                self._abandon(result, thread)
+        with stopped_at_exit(result, self.stop):
+            if self.stopped:
+                raise Fault.of_silence(0, Silence)
+            thread = start_thread(run)
+            try:
+                self._bell.wait_until(lambda: self.stopped or result.done(), timeout)
+            finally:
+                if abandoned := not result.done():
+                    self._abandon(result, thread)
         if abandoned:
             raise Fault.of_silence(timeout, Silence)
         thread.join()

@@ -4,6 +4,8 @@ import contextlib
 import json
 import signal
 import socket
+import subprocess
+import sys
 import threading
 import time
 
@@ -186,3 +188,20 @@ def test_a_stopped_watch_leaves_the_other_connections_of_its_thread_working(real
     assert list(watch.stream(v1.list_namespaced_config_map, namespace)) == []
     slow = {"watch": True, "timeout_seconds": 1, "_request_timeout": (20, 20)}
     assert v1.list_namespaced_config_map(namespace, _preload_content=False, **slow).read() == b""
+
+
+def test_a_program_exits_cleanly_while_a_request_is_under_way(server):
+    program = """
+import sys, time
+from kubernetes import client
+from resilient_watch import ResilientWatch
+configuration = client.Configuration(host=sys.argv[1])
+func = client.CoreV1Api(client.ApiClient(configuration)).list_namespaced_config_map
+events = ResilientWatch(shared=True).stream(func, "default")
+next(events)
+time.sleep(0.3)
+"""
+    stall(server, "awaiting-a-watch")
+    command = [sys.executable, "-c", program, f"http://127.0.0.1:{server.server_port}"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stderr) == (0, "")
