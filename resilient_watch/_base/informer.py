@@ -73,7 +73,7 @@ class BaseInformer(Generic[T]):
             raise ValueError(f"resync must be a number of seconds, not {self._resync!r}")
         self._query, self._decoder = read_arguments(func, args, kwargs, asynchronous)
 
-    def _new_hub(self, settled: Callable[[], object]) -> Hub:
+    def _new_hub(self, settled: Callable[[], object]) -> None:
         plan = dataclasses.replace(self._query.plan, informer=True)
         decode = self._decoder.object
         self._hub = Hub(plan, decode, dict(self._indexers), compact=self._compact, settled=settled)
@@ -81,7 +81,6 @@ class BaseInformer(Generic[T]):
             self.store._hub = self._hub
         else:
             self.store = Store(self._hub, decode)
-        return self._hub
 
     @property
     def status(self) -> Status:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._protocol.cursor import DELETED, SYNCED, Change
+from .._protocol.selectors import with_name
 from .._protocol.steps import Steps
 from .informer import read_arguments
 from .stream import Stream
@@ -31,9 +32,8 @@ class Waiter:
         if name is not None:
             if not name or "/" in name:
                 raise ValueError(f"name must be an object's name without a namespace, not {name!r}")
-            escaped = "".join("\\" + char if char in "\\,=" else char for char in name)
-            selectors = [query.source.kwargs.get("field_selector"), f"metadata.name={escaped}"]
-            query.source.kwargs["field_selector"] = ",".join(filter(None, selectors))
+            sent = query.source.kwargs
+            sent["field_selector"] = with_name(sent.get("field_selector"), name)
         plan = dataclasses.replace(query.plan, lifetime=timeout)
         self.stream = Stream(dataclasses.replace(query, plan=plan), decoder)
         self._name = name

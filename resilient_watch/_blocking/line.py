@@ -1,6 +1,5 @@
 """Carries out `Open`, `Read` and `Wait` with the blocking client."""
 
-import copy
 import functools
 import http.client
 import threading
@@ -14,7 +13,7 @@ import urllib3
 from .._client import packages
 from .._client.arguments import Query
 from .._client.errors import NETWORK, classify
-from .._client.route import Route, without_retries
+from .._client.route import Route
 from .._protocol.faults import Fault
 from .._protocol.steps import Open, Origin, Read
 from .chunks import arrivals, forget_tls_error, read_chunks
@@ -102,9 +101,7 @@ class Line:
         if source.private:
             self._pool = self._pool or Pool(source.api_client, self._breaker)
             self._pool.route = route
-            rest_client = copy.copy(source.api_client.rest_client)
-            rest_client.pool_manager = self._pool
-            rest_client.configuration = without_retries(source.api_client.configuration)
+            rest_client = self._pool.rest_client()
         timeout = (min(self._query.connect_timeout, step.timeout), step.timeout)
 
         def request() -> Any:

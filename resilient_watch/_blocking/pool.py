@@ -13,7 +13,7 @@ from urllib3._collections import RecentlyUsedContainer
 from urllib3.connection import HTTPConnection
 from urllib3.exceptions import NewConnectionError
 
-from .._client.route import Route
+from .._client.route import Route, without_retries
 
 # No retries, but spelled so that failures have the types that they have by default.
 _ONE_TRY = urllib3.Retry(
@@ -57,11 +57,17 @@ class Pool:
     route: Route
 
     def __init__(self, api_client: Any, breaker: Breaker) -> None:
-        self._configuration = api_client.configuration
+        self._api_client, self._configuration = api_client, api_client.configuration
         self._breaker = breaker
         self._manager = copy.copy(api_client.rest_client.pool_manager)
         self._manager.pools = RecentlyUsedContainer(4, dispose_func=lambda pool: pool.close())
         self._manager.connection_pool_kw = {**self._manager.connection_pool_kw, "maxsize": 1}
+
+    def rest_client(self) -> Any:
+        """A copy of the caller's REST layer as it is now, which sends through this pool."""
+        rest = copy.copy(self._api_client.rest_client)
+        rest.pool_manager, rest.configuration = self, without_retries(self._configuration)
+        return rest
 
     def request(self, method: str, url: str, fields: Any = None, **options: Any) -> Any:
         if fields:

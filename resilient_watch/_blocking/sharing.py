@@ -3,6 +3,7 @@
 import threading
 from typing import Any
 
+from .._base.sharing import BaseSharedLine
 from .._client.arguments import Query
 from .._protocol.steps import Join
 from .._sharing.hub import Hub
@@ -30,28 +31,15 @@ class Runner:
 _shared: Registry[Runner] = Registry()
 
 
-class SharedLine:
-    """Carries out `Join`, and a `Wait` that mail cuts short."""
-
+class SharedLine(BaseSharedLine[Runner]):
     def __init__(self, query: Query) -> None:
-        self.stopped = False
-        self._query = query
-        self._bell = Bell()
-        self._runner: Runner | None = None
-
-    def stop(self) -> None:
-        self.stopped = True
-        self._bell.ring()
+        super().__init__(query, Bell(), _shared)
 
     def perform(self, step: Any) -> Any:
         if step.__class__ is not Join:
             return self._bell.wait(step.seconds)
-        key = share_key(self._query, self._query.source.auth())
-        self._runner = _shared.enter(key, self._query, Runner)
-        self._mailbox = self._runner.hub.subscribe(self._bell.ring)
-        return self._runner.hub, self._mailbox
+        return self._join(share_key(self._query, self._query.source.auth()), Runner)
 
     def close(self) -> None:
-        runner, self._runner = self._runner, None
-        if runner is not None and _shared.leave(runner, self._mailbox):
+        if runner := self._leave():
             runner.stop()

@@ -5,7 +5,6 @@ from typing import Any
 
 from .._protocol.frames import loads
 from . import packages
-from .route import without_retries
 
 _AUTH = ["BearerToken"]
 
@@ -15,12 +14,10 @@ def is_blocking_client(api_client: Any) -> bool:
     return (packages.BLOCKING, "client") in homes and hasattr(api_client, "rest_client")
 
 
-def call(api_client: Any, pool: Any, method: str, path: str, body: Any, seconds: float) -> Any:
-    """Send through `pool`, and return the parsed answer. A PATCH is a JSON merge patch."""
+def call(api_client: Any, rest: Any, method: str, path: str, body: Any, seconds: float) -> Any:
+    """Send through the REST layer `rest`, and parse the answer. A PATCH is a JSON merge patch."""
     client = copy.copy(api_client)
-    client.rest_client = copy.copy(api_client.rest_client)
-    client.rest_client.pool_manager = pool
-    client.rest_client.configuration = without_retries(api_client.configuration)
+    client.rest_client = rest
     # Default headers beat those of a call, and programs put a patch type among them.
     client.default_headers = {name.title(): v for name, v in api_client.default_headers.items()}
     subtype = "merge-patch+json" if method == "PATCH" else "json"

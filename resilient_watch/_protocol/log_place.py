@@ -30,10 +30,7 @@ class Place:
         self.passed = False  # The replay went beyond the place without meeting it.
         self._recent: list[bytes] = []
         self._size = 0
-        self._dropped = (
-            b"",
-            0,
-        )  # The timestamp of the last line to leave `_recent`, and its count.
+        self._dropped = b"", 0  # The timestamp of the last line to leave `_recent`, and its count.
         self._newest = 0
         self._stamp = b""
 

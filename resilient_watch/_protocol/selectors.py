@@ -1,4 +1,4 @@
-"""Label selectors, read as the API server reads them.
+"""Label selectors, read as the API server reads them, and the field selector for one name.
 
 The server is the specification: what it refuses is a `ValueError` here, and what it accepts selects
 the same objects. Parsing takes time in proportion to the text.
@@ -69,6 +69,12 @@ def parse_labels(text: str) -> Selector:
     parse_labels("tier in (web,db),!canary").matches({"tier": "web"})  # True
     """
     return _Parser(text).selector()
+
+
+def with_name(field_selector: str | None, name: str | None) -> str | None:
+    """Narrow a field selector to the object of that name, whatever characters the name has."""
+    term = name and "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", name)
+    return ",".join(filter(None, (field_selector, term))) or None
 
 
 def is_label_key(text: str) -> bool:

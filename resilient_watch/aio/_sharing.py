@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any
 
+from .._base.sharing import BaseSharedLine
 from .._client.arguments import Query
 from .._protocol.steps import Join
 from .._sharing.hub import Hub
@@ -31,31 +32,16 @@ class Runner:
 _shared: Registry[Runner] = Registry()
 
 
-class SharedLine:
-    """Carries out `Join`, and a `Wait` that mail cuts short."""
-
+class SharedLine(BaseSharedLine[Runner]):
     def __init__(self, query: Query) -> None:
-        self.stopped = False
-        self._query = query
-        self._bell = Bell()
-        self._runner: Runner | None = None
-
-    def stop(self) -> None:
-        self.stopped = True
-        self._bell.ring()
+        super().__init__(query, Bell(), _shared)
 
     async def perform(self, step: Any) -> Any:
         if step.__class__ is not Join:
             return await self._bell.wait(step.seconds)
-        key = (
-            asyncio.get_running_loop(),
-            share_key(self._query, await resolved(self._query.source.auth())),
-        )
-        self._runner = _shared.enter(key, self._query, Runner)
-        self._mailbox = self._runner.hub.subscribe(self._bell.ring)
-        return self._runner.hub, self._mailbox
+        key = share_key(self._query, await resolved(self._query.source.auth()))
+        return self._join((asyncio.get_running_loop(), key), Runner)
 
     async def close(self) -> None:
-        runner, self._runner = self._runner, None
-        if runner is not None and _shared.leave(runner, self._mailbox):
+        if runner := self._leave():
             await runner.stop()

@@ -10,6 +10,7 @@ from typing import Any
 
 from kubernetes import dynamic
 
+from .._protocol.selectors import with_name
 from ..watch import ResilientWatch
 from ._access import connect, plugin_failure
 from ._arguments import Arguments
@@ -66,7 +67,7 @@ def follow(arguments: Arguments, console: Console) -> None:
             _list_function(client, resource),
             namespace=namespace,
             label_selector=arguments.selector or None,
-            field_selector=_field_selector(arguments),
+            field_selector=with_name(arguments.field_selector, arguments.name),
             # Together, these mark the end of the first listing with a bookmark.
             send_initial_events=True,
             allow_watch_bookmarks=True,
@@ -133,11 +134,6 @@ def _subject(resource: Resource, name: str | None, namespace: str | None) -> str
     if not resource.namespaced:
         return subject
     return f"{subject} in namespace {namespace}" if namespace else f"{subject} in all namespaces"
-
-
-def _field_selector(arguments: Arguments) -> str | None:
-    name = arguments.name and "metadata.name=" + re.sub(r"[\\,=]", r"\\\g<0>", arguments.name)
-    return ",".join(filter(None, (name, arguments.field_selector))) or None
 
 
 def _list_function(client: _Client, resource: Resource) -> Callable[..., Any]:

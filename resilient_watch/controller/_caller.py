@@ -81,7 +81,7 @@ class Caller:
             try:
                 if again:
                     packages.reload_credentials(self._api_client.configuration)
-                return result.set_result(call(self._api_client, link.pool, *request))
+                return result.set_result(call(self._api_client, link.pool.rest_client(), *request))
             except Exception as error:
                 fault = classify(error, (Exception,))
                 if again or not isinstance(fault, Fault) or fault.code != 401:
