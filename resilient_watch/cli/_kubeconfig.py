@@ -74,7 +74,16 @@ def save(user: Entry) -> None:
     document = _read(user.path)
     if stored := _entries({user.path: document}, "user").get(user.name):
         stored.fields.update(user.fields)
-        user.path.write_bytes(yaml.safe_dump(document, sort_keys=False, encoding="utf-8"))
+        _overwrite(user.path, yaml.safe_dump(document, sort_keys=False, encoding="utf-8"))
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    """In place, since the file may be a mount. It grows first, so a full disk leaves it whole."""
+    with path.open("r+b") as file:
+        file.write(b"\n" * (len(data) - file.seek(0, os.SEEK_END)))
+        file.seek(0)
+        file.write(data)
+        file.truncate()
 
 
 def _read(path: Path) -> dict[str, Any]:

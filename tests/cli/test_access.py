@@ -4,6 +4,8 @@ import base64
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from unittest import mock
 
@@ -232,6 +234,20 @@ def test_a_renewed_token_is_saved_without_undoing_other_edits(fake, start, write
     start("po", "--kubeconfig", path).synced()
     saved = yaml.safe_load(Path(path).read_text())
     assert saved == config(fake.url, oidc(jwt(4_000_000_000)), namespace="edited")
+
+
+def test_a_full_disk_leaves_the_kubeconfig_whole(fake, write):
+    original = config(fake.url, {"token": "old"})
+    path = Path(write(original))
+    program = f"""
+import pathlib, resource
+from resilient_watch.cli._kubeconfig import Entry, save
+resource.setrlimit(resource.RLIMIT_FSIZE, ({path.stat().st_size + 10},) * 2)
+save(Entry({original["users"][0]["name"]!r}, {{"token": "new" * 999}}, pathlib.Path("{path}")))
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert "File too large" in result.stderr
+    assert yaml.safe_load(path.read_text()) == original
 
 
 @pytest.fixture
