@@ -137,16 +137,16 @@ class Conversation:
             raise reply
         return reply
 
-    def _fetch(self, target: Target, params: dict[str, Any]) -> Steps[tuple[Origin, bytes]]:
+    def _fetch(self, target: Target) -> Steps[tuple[Origin, bytes]]:
         """Make a small request, and read all of the answer."""
-        origin = yield from self._request(target, params)
+        origin = yield from self._request(target, {})
         body = bytearray()
         while data := (yield from self._read_page()):
             body += data
         return origin, bytes(body)
 
     def _fetch_json(self, target: Target) -> Steps[tuple[Origin, Any]]:
-        origin, body = yield from self._fetch(target, {})
+        origin, body = yield from self._fetch(target)
         try:
             return origin, loads(body)
         except ValueError as error:

@@ -78,7 +78,9 @@ class Lister(Conversation):
         for match in ("NotOlderThan", "Exact") if self.plan.selective else ("Exact",):
             params = {"limit": 1, "resource_version": version, "resource_version_match": match}
             try:
-                origin, _ = yield from self._fetch("list", params)
+                origin = yield from self._request("list", params)
+                while (yield from self._read_page()):  # A server may ignore the limit.
+                    pass
                 self._check_origin(origin)
             except Fault as fault:
                 if fault.future and match != "Exact":

@@ -56,7 +56,7 @@ class LogLooks(Conversation):
         if not self.plan.private:
             return None
         try:
-            _, body = yield from self._fetch("pod", {})
+            _, body = yield from self._fetch("pod")
             pod = loads(body)
         except ValueError:
             return None
