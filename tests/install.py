@@ -8,7 +8,6 @@ from pathlib import Path
 
 from tests.support import manual
 
-TYPED_PAGES = ["watch.md", "informer.md", "asyncio.md"]
 REAL_TYPES = """
 from collections.abc import Generator
 from functools import partial
@@ -54,7 +53,7 @@ def check_types(python, clone, folder):
         if not example.name.startswith(("test_", "conftest")):
             shutil.copy(example, folder)
     run(python, "-m", "mypy", "--strict", ".", cwd=folder)
-    for page in [manual.README, *(manual.ROOT / "docs" / name for name in TYPED_PAGES)]:
+    for page in filter(manual.program, [manual.README, *manual.PAGES]):
         (folder / f"page_{page.stem}.py").write_text(manual.program(page))
     # The pages call the client's own load_kube_config, which has no annotations.
     lenient = "--untyped-calls-exclude=kubernetes.config"
@@ -64,16 +63,8 @@ def check_types(python, clone, folder):
 def main(scratch):
     clone = scratch / "clone"
     run("git", "clone", "-q", manual.ROOT, clone, cwd=scratch)
-    run(
-        environment(scratch / "builder", "build"),
-        "-m",
-        "build",
-        "-q",
-        "-o",
-        scratch,
-        clone,
-        cwd=scratch,
-    )
+    builder = environment(scratch / "builder", "build")
+    run(builder, "-m", "build", "-q", "-o", scratch, clone, cwd=scratch)
     (wheel,), (sdist,) = scratch.glob("*.whl"), scratch.glob("*.tar.gz")
     for name, source in {"wheel": wheel, "sdist": sdist, "git": f"git+{clone.as_uri()}"}.items():
         python = environment(scratch / name, source)

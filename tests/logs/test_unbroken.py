@@ -2,9 +2,7 @@
 
 import asyncio
 import importlib
-import re
 import time
-from pathlib import Path
 
 import pytest
 from kubernetes.client import CoreV1Api
@@ -12,6 +10,7 @@ from kubernetes.client import CoreV1Api
 from resilient_watch import ResilientWatch, aio
 from resilient_watch._protocol.faults import EventTooLarge
 from tests.logs.stage import PACKAGES, scenario
+from tests.support import manual
 from tests.support.kubelet import Kubelet
 from tests.support.waiting import eventually
 
@@ -182,9 +181,8 @@ def test_a_slow_body_gets_the_lines_that_came_in_time(real, namespace, app):
 
 
 def test_the_example_in_the_guide_runs(real, namespace, app, capsys):
-    page = (Path(__file__).parents[2] / "docs" / "logs.md").read_text()
     names = {}
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
+    exec(manual.program(manual.ROOT / "docs" / "logs.md"), names)
     app.write("".join(f"{number}\n" for number in range(150)))
     app.exit()
     names["tail"](CoreV1Api(real.client()), "web", namespace)
