@@ -17,6 +17,7 @@ from .._protocol.steps import Open, Origin, Read
 from ._driver import Bell, end_tasks
 
 _TRANSPORT = (*NETWORK, aiohttp.ClientError, asyncio.TimeoutError)
+_TLS_RECORD, _READ_SIZE = 16 << 10, 64 << 10
 _NO_TIMEOUT = 1e8  # The clients take a number as a total, and None as five minutes.
 
 
@@ -113,6 +114,8 @@ class Line:
         if not isinstance(response, aiohttp.ClientResponse):
             raise source.not_a_response(response)
         self._response = response
+        if response.connection is not None:
+            _shorten_reads(response.connection.transport)
         if not 200 <= response.status < 300:
             error: Any = packages.api_error(source.package, response.status, response.reason or "")
             error.headers, error.body = response.headers, await response.text(errors="replace")
@@ -146,6 +149,18 @@ class Line:
 
 async def resolved(value: Any) -> Any:
     return await value if inspect.isawaitable(value) else value
+
+
+def _shorten_reads(transport: Any) -> None:
+    """asyncio allocates 256 kB for a read and then shrinks it, which riddles the heap with holes.
+
+    A TLS read gives one record anyway. Python 3.10 has that in a layer of its own.
+    """
+    tls = getattr(transport, "_ssl_protocol", None)
+    layers: Any = getattr(tls, "_sslpipe", tls), getattr(tls, "_transport", transport)
+    for layer, size in zip(layers, (_TLS_RECORD, _READ_SIZE), strict=True):
+        if hasattr(layer, "max_size"):
+            layer.max_size = size
 
 
 def _discard(response: aiohttp.ClientResponse | None) -> None:

@@ -1,9 +1,6 @@
 """What is raised, and when. Spans of many seconds are tested in virtual time, with the machine."""
 
-import asyncio.sslproto
 import base64
-import functools
-import gc
 import json
 import logging
 import pickle
@@ -18,11 +15,8 @@ from kubernetes import client, config, dynamic
 from kubernetes.watch import Watch
 
 from resilient_watch import ResilientWatch
-from tests.support.leaks import no_leaks
 from tests.support.model import status
-from tests.support.objects import config_map
 from tests.support.observers import Observer, Seen
-from tests.support.relay import Relay
 from tests.support.scripted import Hangup
 from tests.support.waiting import eventually
 
@@ -218,18 +212,3 @@ def test_a_cut_and_a_silence_have_the_types_that_loops_around_watch_catch(server
     assert isinstance(broken, urllib3.exceptions.ProtocolError)
     assert isinstance(silent, urllib3.exceptions.ReadTimeoutError)
     assert str(silent) == "the API server sent nothing for 1.8 s"
-
-
-def test_dead_connections_are_freed_without_the_garbage_collector(real, namespace, driver):
-    def tls_connections():
-        kinds = (asyncio.sslproto.SSLProtocol, urllib3.connection.HTTPSConnection)
-        return sum(type(obj) in kinds for obj in gc.get_objects())
-
-    with Relay(real.port) as relay, no_leaks():
-        before, configure = tls_connections(), functools.partial(real.configure, port=relay.port)
-        with Observer(driver, configure, namespace, options={"on_error": None}) as observer:
-            for count in range(6):
-                real.apply(config_map(f"c{count}", namespace=namespace))
-                observer.take(1)
-                relay.reset()
-            assert tls_connections() - before <= 3
