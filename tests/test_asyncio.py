@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import importlib
 import json
 
@@ -107,6 +108,54 @@ def test_however_the_loop_ends_even_a_frozen_socket_is_closed(
 
 
 @pytest.mark.client
+@pytest.mark.client
+@pytest.mark.parametrize("form", ["next", "async for", "shared", "all"])
+def test_a_wait_that_times_out_does_not_end_the_stream(real, namespace, package, form):
+    """The waits are shorter than any request, and go on through a dead link to the deadline."""
+    real.apply(config_map("a", namespace=namespace))
+
+    async def test(func):
+        errors, seen, timeouts = [], [], 0
+        watch = ResilientWatch(shared=form == "shared", on_error=errors.append)
+        options = {"timeout_seconds": 6, "_request_timeout": 2}
+        if form == "all":
+            watch.stream_all({"ours": functools.partial(func, namespace)}, **options)
+        else:
+            watch.stream(func, namespace, **options)
+        async with contextlib.nullcontext() if form == "next" else watch:
+            while True:
+                try:
+                    reader = aiter(watch) if form == "async for" else watch
+                    seen.append(await asyncio.wait_for(anext(reader), 0.001))
+                except asyncio.TimeoutError:
+                    timeouts += 1
+                except StopAsyncIteration:
+                    break
+                if len(seen) == 1 and not real.get("ConfigMap", f"{namespace}/b"):
+                    relay.freeze()
+                    real.apply(config_map("b", namespace=namespace))
+        assert names(seen) == [("ADDED", "a"), ("ADDED", "b")]
+        assert [str(error) for error in errors] == ["the API server sent nothing for 1.8 s"]
+        assert timeouts > 10 and relay.accepted == 2
+
+    with Relay(real.port) as relay:
+        run(package, lambda c: real.configure(c, port=relay.port), test)
+
+
+def test_a_cancelled_loop_that_owned_its_stream_says_that_it_is_gone(fake, package):
+    async def test(func):
+        async def loop():
+            return [event async for event in watch]
+
+        watch = ResilientWatch().stream(func, "default")
+        with pytest.raises(asyncio.TimeoutError):
+            await asyncio.wait_for(loop(), 0.2)
+        with pytest.raises(RuntimeError, match="no open stream"):
+            await loop()
+
+    run(package, fake.configure, test)
+
+
 def test_an_informer_runs_plain_and_coroutine_handlers(real, namespace, package, caplog):
     real.apply(config_map("a", namespace=namespace))
 

@@ -8,10 +8,14 @@ from typing import Any, Protocol
 
 from .._protocol.steps import Breathe, Step, Steps
 
+Run = AsyncGenerator[Any, None]
+
 _TURN = 0.004  # Seconds of work after which other tasks get the event loop.
 
 
 class AnyLine(Protocol):
+    """After a cancellation, `perform` is given the same step again, and goes on where it was."""
+
     stopped: bool
 
     def stop(self) -> None: ...
@@ -30,15 +34,28 @@ class Turns:
         self.until = time.monotonic() + _TURN
 
 
-async def drive(
-    steps: Steps[None], line: AnyLine, present: Callable[[Any], Any]
-) -> AsyncGenerator[Any, None]:
-    """Yield what `present` makes of each output, unless None, until the end or a stop."""
-    reply, turns = None, Turns()
+class _Cancelled(tuple[Any, ...]):
+    """The arguments of a `CancelledError`."""
+
+
+async def drive(steps: Steps[None], line: AnyLine, present: Callable[[Any], Any]) -> Run:
+    """Yield what `present` makes of each output, unless None, until the end or a stop.
+
+    Read it with `Outputs`. It yields a cancellation, since one that was raised would end it.
+    """
+    reply, pending, turns = None, None, Turns()
     try:
         while not line.stopped:
-            if time.monotonic() > turns.until:
-                await turns.give_way()
+            if pending is not None or time.monotonic() > turns.until:
+                try:
+                    if pending is None:
+                        await turns.give_way()
+                    else:
+                        reply, pending = await line.perform(pending), None
+                    continue
+                except asyncio.CancelledError as error:
+                    cancelled = _Cancelled(error.args)
+                yield cancelled
                 continue
             try:
                 step = steps.send(reply)
@@ -49,10 +66,29 @@ async def drive(
                 if (output := present(step)) is not None:
                     yield output
             elif step.__class__ is not Breathe:
-                reply = await line.perform(step)
+                pending = step
     finally:
         steps.close()
         await line.close()
+
+
+class Outputs:
+    """Reads a run. A cancelled read closes it, unless it is `held` by someone who will."""
+
+    def __init__(self, run: Run, held: bool = False) -> None:
+        self._run = run
+        self._held = held
+
+    def __aiter__(self) -> "Outputs":
+        return self
+
+    async def __anext__(self) -> Any:
+        output = await self._run.__anext__()
+        if output.__class__ is not _Cancelled:
+            return output
+        if not self._held:
+            await self._run.aclose()
+        raise asyncio.CancelledError(*output)
 
 
 class Bell:
@@ -110,6 +146,7 @@ class Switchboard:
         self.stopped = False
         self._lines = lines
         self._bell = Bell()
+        self._step: Step | None = None
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._replies: list[tuple[int, Any]] = [(index, None) for index in range(len(lines))]
 
@@ -118,7 +155,8 @@ class Switchboard:
         self._bell.ring()
 
     async def perform(self, step: Any) -> tuple[int, Any] | None:
-        if step.step is not None:
+        if step.step is not None and step is not self._step:
+            self._step = step
             self._tasks[step.index] = asyncio.create_task(self._serve(step.index, step.step))
         while not (self._replies or self.stopped):
             await self._bell.wait(None)

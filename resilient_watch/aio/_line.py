@@ -13,7 +13,7 @@ from .._client.arguments import Query
 from .._client.errors import NETWORK, classify
 from .._client.route import Route, without_retries
 from .._protocol.faults import Fault
-from .._protocol.steps import Open, Origin, Read
+from .._protocol.steps import Open, Origin, Read, Step
 from ._driver import Bell, end_tasks
 
 _TRANSPORT = (*NETWORK, aiohttp.ClientError, asyncio.TimeoutError)
@@ -56,6 +56,9 @@ class Line:
         self._session: _Session | None = None
         self._response: aiohttp.ClientResponse | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
+        self._step: Step | None = None
+        self._task: asyncio.Task[Any] | None = None  # Of an `Open` or a `Wait`.
+        self._silent_at = 0.0
 
     def stop(self) -> None:
         self.stopped = True
@@ -65,17 +68,30 @@ class Line:
                 self._loop.call_soon_threadsafe(self._interrupt, 0.0)
 
     async def perform(self, step: Any) -> Any:
+        again, self._step = step is self._step, step
         if step.__class__ is Read:
-            return await self._read(step.timeout)
+            return await self._read(step.timeout, again)
+        self._task = self._task or asyncio.create_task(self._open_or_wait(step))
+        reply, self._task = await asyncio.shield(self._task), None
+        return reply
+
+    async def close(self) -> None:
+        task, self._task = self._task, None
+        try:
+            await end_tasks([task] if task else [])
+        finally:
+            await self._hang_up()
+
+    async def _open_or_wait(self, step: Any) -> Origin | Exception | None:
         if self._response is not None:
-            await self.close()
+            await self._hang_up()
         if step.__class__ is Open:
             return await self._open(step)
         await self._bell.wait_until(lambda: self.stopped, step.seconds)
         return None
 
-    async def close(self) -> None:
-        """Hang up. The next request connects afresh, with the client's settings of that time."""
+    async def _hang_up(self) -> None:
+        """The next request connects afresh, with the client's settings of that time."""
         response, self._response = self._response, None
         session, self._session = self._session, None
         _discard(response)
@@ -92,11 +108,11 @@ class Line:
         finally:
             if abandoned := not task.done():
                 task.cancel()
-                await self.close()
+                await self._hang_up()
                 await end_tasks([task])
             error = None if task.cancelled() else task.exception()
         if abandoned or error is not None:
-            await self.close()
+            await self._hang_up()
             if abandoned or not isinstance(error, Exception):
                 return Fault.of_silence(step.timeout)
             return classify(error, _TRANSPORT)
@@ -122,19 +138,21 @@ class Line:
             raise error
         return str(response.url)
 
-    async def _read(self, timeout: float) -> bytes | Exception:
+    async def _read(self, timeout: float, again: bool) -> bytes | Exception:
         assert self._response is not None and self._loop is not None
         content = self._response.content
         try:
             data = content.read_nowait()
             if not data and not content.at_eof():
-                timer = self._loop.call_later(timeout, self._interrupt, timeout)
+                if not again:
+                    self._silent_at = self._loop.time() + timeout
+                timer = self._loop.call_at(self._silent_at, self._interrupt, timeout)
                 try:
                     data = await content.readany()
                 finally:
                     timer.cancel()
         except Exception as error:
-            await self.close()
+            _discard(self._response)  # The next step hangs up.
             return error if isinstance(error, Fault) else Fault(error)
         if not data:
             self._response.release()

@@ -5,10 +5,10 @@ from typing import Any
 
 from .._base.sharing import BaseSharedLine
 from .._client.arguments import Query
-from .._protocol.steps import Join
+from .._protocol.steps import Join, Step
 from .._sharing.hub import Hub
 from .._sharing.registry import Registry, share_key
-from ._driver import Bell, drive
+from ._driver import Bell, Outputs, drive
 from ._line import Line, resolved
 
 
@@ -21,7 +21,7 @@ class Runner:
         self._task = asyncio.create_task(self._run(), name="resilient-watch")
 
     async def _run(self) -> None:
-        await anext(drive(self.hub.run(), self._line, lambda output: None), None)
+        await anext(Outputs(drive(self.hub.run(), self._line, lambda output: None)), None)
 
     async def stop(self) -> None:
         self._line.stop()
@@ -35,10 +35,13 @@ _shared: Registry[Runner] = Registry()
 class SharedLine(BaseSharedLine[Runner]):
     def __init__(self, query: Query) -> None:
         super().__init__(query, Bell(), _shared)
+        self._step: Step | None = None
 
     async def perform(self, step: Any) -> Any:
         if step.__class__ is not Join:
-            return await self._bell.wait(step.seconds)
+            # After a cancellation, the machine looks at its mail and the time again.
+            again, self._step = step is self._step, step
+            return None if again else await self._bell.wait(step.seconds)
         key = share_key(self._query, await resolved(self._query.source.auth()))
         return self._join((asyncio.get_running_loop(), key), Runner)
 

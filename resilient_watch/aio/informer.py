@@ -13,7 +13,7 @@ from .._base.waiting import Until, Waiter
 from .._client.decoding import Event
 from .._protocol.cursor import Change
 from .._sharing.feed import Feed
-from ._driver import Bell, Turns, drive, end_tasks
+from ._driver import Bell, Outputs, Turns, drive, end_tasks
 from ._line import Line, resolved
 from ._sharing import Runner
 
@@ -191,6 +191,6 @@ async def wait_for(
     waiter = Waiter(func, args, kwargs, name, timeout, asynchronous=True)
     states = drive(waiter.run(), Line(waiter.stream.query), waiter.present)
     async with contextlib.aclosing(states):
-        async for (state,) in states:
+        async for (state,) in Outputs(states):
             if await resolved(until(state)):
                 return state

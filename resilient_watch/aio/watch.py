@@ -1,17 +1,16 @@
 """`ResilientWatch`, the drop-in for the `Watch` of either asyncio client."""
 
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, TypeVar
 
 from .._base.stream import Stream
 from .._base.watch import BaseWatch
-from ._driver import AnyLine, Switchboard, drive
+from ._driver import AnyLine, Outputs, Run, Switchboard, drive
 from ._line import Line
 from ._sharing import SharedLine
 
 _Self = TypeVar("_Self", bound="ResilientWatch")
-_Events = AsyncGenerator[Any, None]
 
 
 class ResilientWatch(BaseWatch):
@@ -24,8 +23,8 @@ class ResilientWatch(BaseWatch):
 
     _asynchronous = True
     _entered = False
-    _held: _Events | None = None
-    _latest: "weakref.ref[_Events] | None" = None
+    _held: Run | None = None
+    _latest: "weakref.ref[Run] | None" = None
 
     def stream(self: _Self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> _Self:
         """Begin a stream of events or log lines. As with `Watch`, the result is the watch."""
@@ -39,11 +38,11 @@ class ResilientWatch(BaseWatch):
         self._track(line := Switchboard([_line(stream) for stream in streams]))
         return self._hold(drive(steps, line, present))
 
-    def _hold(self: _Self, events: _Events) -> _Self:
+    def _hold(self: _Self, events: Run) -> _Self:
         self._held, self._latest = events, weakref.ref(events)
         return self
 
-    def _events(self) -> _Events:
+    def _events(self) -> Run:
         if (events := self._latest() if self._latest else None) is None:
             raise RuntimeError("this watch has no open stream; call stream() to begin one")
         return events
@@ -52,10 +51,11 @@ class ResilientWatch(BaseWatch):
         events = self._events()
         if not self._entered:
             self._held = None  # The loop now owns it, so that a `break` closes the connection.
-        return events
+        return Outputs(events, held=self._entered)
 
     async def __anext__(self) -> Any:
-        return await anext(self._events())
+        """The next event. If the wait is cancelled, as by a timeout, the stream goes on."""
+        return await anext(Outputs(self._events(), held=True))
 
     next = __anext__
 
