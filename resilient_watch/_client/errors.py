@@ -3,9 +3,10 @@
 import contextlib
 import socket
 import ssl
+import traceback
 from typing import Any
 
-from .._protocol.faults import Fault, causes_of
+from .._protocol.faults import Fault, causes_of, printable
 from .._protocol.frames import loads
 
 NETWORK: tuple[type[Exception], ...] = (
@@ -32,6 +33,14 @@ def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Except
     if isinstance(error, transport):
         return Fault(error, untrusted=_untrusted(error))
     return error
+
+
+def summary(error: BaseException) -> str:
+    """One printable line, without the headers or the body of a response."""
+    fault = classify(error, ()) if isinstance(error, Exception) else None
+    if isinstance(fault, Fault) and fault.code:
+        return f"{type(error).__name__}: {fault.describe()}"
+    return printable("".join(traceback.format_exception_only(error)).rstrip()[:400])
 
 
 def _is_api_exception(error: BaseException) -> bool:

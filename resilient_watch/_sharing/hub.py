@@ -14,8 +14,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from .._client.errors import summary
 from .._protocol.cursor import ADDED, DELETED, MODIFIED, SYNCED, Change, Cursor
-from .._protocol.faults import printable
 from .._protocol.machine import WatchMachine
 from .._protocol.packing import Entry
 from .._protocol.plan import Plan
@@ -74,7 +74,7 @@ class Hub:
                     self._publish(step)
         except Exception as error:
             self.error = error
-            logger.error("%s has stopped: %s", self.machine.plan.name, printable(repr(error)[:400]))
+            logger.error("%s has stopped: %s", self.machine.plan.name, summary(error))
         finally:
             self.close()
 

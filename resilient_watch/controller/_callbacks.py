@@ -6,8 +6,7 @@ import numbers
 import traceback
 from typing import Any
 
-from .._client.errors import classify
-from .._protocol.faults import Fault, printable
+from .._client.errors import summary
 from .._protocol.retries import logger
 
 
@@ -50,12 +49,7 @@ def log_failure(error: BaseException, message: str, *args: object) -> None:
 
 
 def _traceback(error: BaseException, depth: int = 5) -> str:
-    fault = classify(error, ()) if isinstance(error, Exception) else None
-    if isinstance(fault, Fault) and fault.code:
-        summary = f"{type(error).__name__}: {fault.describe()}"
-    else:
-        summary = printable("".join(traceback.format_exception_only(error)).rstrip()[:400])
     frames = "".join(traceback.format_tb(error.__traceback__))
-    text = f"Traceback (most recent call last):\n{frames}{summary}"
+    text = f"Traceback (most recent call last):\n{frames}{summary(error)}"
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return f"{_traceback(cause, depth - 1)}\nwhich led to:\n{text}" if cause and depth else text

@@ -166,7 +166,7 @@ def test_a_relist_that_replaces_every_object_never_shows_a_half_empty_store():
         assert sizes == {300}
 
 
-def test_a_fatal_error_is_raised_wherever_a_caller_waits(real, namespace):
+def test_a_fatal_error_is_raised_wherever_a_caller_waits(real, namespace, caplog):
     func = client.CoreV1Api(real.client(real.user([], namespace))).list_namespaced_config_map
     informer = Informer(func, namespace)
     events = informer.events()
@@ -174,6 +174,7 @@ def test_a_fatal_error_is_raised_wherever_a_caller_waits(real, namespace):
         with pytest.raises(client.ApiException, match="403"):
             wait()
     assert (informer.status.alive, informer.running) == (False, False)
+    assert "has stopped" in caplog.text and "403 configmaps is forbidden" in caplog.text
 
 
 def test_after_the_first_sync_even_the_callers_own_errors_are_retried(put, maps):
