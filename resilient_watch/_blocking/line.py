@@ -91,10 +91,7 @@ class Line:
         except Exception as error:
             self.close()
             return classify(error, _TRANSPORT)
-        pool = getattr(response, "_pool", None)
-        server = f"{pool.scheme}://{pool.host}:{pool.port}" if pool else ""
-        url = response.url or ""
-        return Origin.of(route.asked or (url if "://" in url else server + url))
+        return Origin.of(route.asked or _url_of(response))
 
     def _prepare(self, step: Open, route: Route) -> Callable[[], Any]:
         source, rest_client = self._query.source, None
@@ -177,6 +174,15 @@ class Line:
         if self._pool is None:
             self._breaker.release()  # The connection is the caller's again.
         return b""
+
+
+def _url_of(response: Any) -> str:
+    """A response knows only its path, unless it came through a proxy."""
+    url, pool = response.url or "", getattr(response, "_pool", None)
+    if pool is None or not url.startswith("/"):
+        return url
+    host = f"[{pool.host}]" if ":" in pool.host else pool.host
+    return f"{pool.scheme}://{host}:{pool.port}{url}"
 
 
 def _body(response: Any, sock: Any) -> Iterator[bytes]:

@@ -82,5 +82,8 @@ class Origin(NamedTuple):
 
 
 def group_url(collection: str) -> str:
-    """Cut the URL or path of a collection down to that of its group and version."""
-    return re.sub(r"(/namespaces/[^/]+)?/[^/]+$", "", collection)
+    """Cut the URL or path of a collection down to that of its group and version.
+
+    An empty namespace, which the server takes for all, leaves two slashes in a row.
+    """
+    return re.sub(r"(/namespaces/[^/]*)?/[^/]+$", "", collection)

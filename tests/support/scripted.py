@@ -138,8 +138,10 @@ class ScriptedServer(ThreadingHTTPServer):
 
     daemon_threads = False
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Exchange)
+    def __init__(self, ipv6=False):
+        self.address_family = socket.AF_INET6 if ipv6 else socket.AF_INET
+        super().__init__(("::1" if ipv6 else "127.0.0.1", 0), Exchange)
+        self.url = f"http://{'[::1]' if ipv6 else '127.0.0.1'}:{self.server_port}"
         self.model = Model()
         self.lock = threading.RLock()
         self.requests, self.rules = [], []
@@ -171,7 +173,7 @@ class ScriptedServer(ThreadingHTTPServer):
             self.connections.discard(request)
 
     def configure(self, configuration):
-        configuration.host, configuration.proxy = f"http://127.0.0.1:{self.server_port}", None
+        configuration.host, configuration.proxy = self.url, None
         return configuration
 
     def when(self, matches, respond, times=1):

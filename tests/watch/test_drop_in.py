@@ -13,6 +13,8 @@ from kubernetes.watch import Watch
 
 from resilient_watch import ResilientWatch
 from tests.support.objects import config_map, names, widget, widget_definition
+from tests.support.observers import DRIVERS, Observer
+from tests.support.scripted import ScriptedServer
 
 pytestmark = pytest.mark.client
 GROUP = "drop-in.test"
@@ -210,14 +212,25 @@ def test_the_callers_client_is_left_as_it_was(v1, namespace):
     assert snapshot() == before
 
 
-def test_the_callers_proxy_is_used(server):
+def test_the_callers_proxy_is_used(server, fake):
     configuration = server.configure(client.Configuration())
-    configuration.proxy, configuration.host = configuration.host, "http://127.0.0.1:1"
+    configuration.proxy, configuration.host = server.url, fake.url
     configuration.no_proxy = None
     func = client.CoreV1Api(client.ApiClient(configuration)).list_namespaced_config_map
     with mock.patch.dict("os.environ", {"no_proxy": "", "NO_PROXY": ""}):
         assert len(list(ResilientWatch().stream(func, "default", timeout_seconds=0.3))) == 3
-    assert {request.headers["Host"] for request in server.requests} == {"127.0.0.1:1"}
+    assert {request.headers["Host"] for request in server.requests} == {f"127.0.0.1:{fake.port}"}
+
+
+@pytest.mark.parametrize("interface", [*DRIVERS, "wrapper"])
+def test_a_server_with_an_ipv6_address_is_watched(interface):
+    try:
+        server = ScriptedServer(ipv6=True)
+    except OSError:
+        pytest.skip("this machine has no IPv6 loopback")
+    server.model.put("a")
+    with server, Observer(interface, server.configure) as observer:
+        assert [seen.name for seen in observer.take(1)] == ["a"]
 
 
 def test_importing_loads_no_extras_and_a_stream_changes_no_global_state():

@@ -164,7 +164,7 @@ def test_an_expired_oidc_token_is_refreshed_on_reconnect(server):
     # The client counts a token as expired five minutes early.
     expiry = int(time.time()) + 3
     old, new = id_token(expiry + 300), id_token(expiry + 9999)
-    url, endpoint = f"http://127.0.0.1:{server.server_port}", "https://127.0.0.1:1/token"
+    url, endpoint = server.url, f"https://127.0.0.1:{server.server_port}/token"
     responses.post(endpoint, json={"id_token": new, "refresh_token": "r2", "access_token": "a"})
     server.when(
         lambda e: "well-known" in e.path, lambda e: e.answer(200, {"token_endpoint": endpoint})

@@ -96,6 +96,13 @@ def test_metadata_only_keeps_the_true_kind_and_asks_for_no_more(real, namespace,
             assert (relay.bytes_down < 50_000) == (interface != "wrapper"), interface
 
 
+def test_metadata_only_finds_the_kind_when_an_empty_namespace_stands_for_all(real, namespace):
+    real.apply(config_map(namespace, namespace=namespace))
+    func = client.CoreV1Api(real.client()).list_namespaced_config_map
+    watch, selector = ResilientWatch(metadata_only=True), f"metadata.name={namespace}"
+    assert next(watch.stream(func, "", field_selector=selector))["object"].kind == "ConfigMap"
+
+
 def test_each_source_of_stream_all_has_its_own_position_and_retries(cluster, namespace):
     cluster.apply(config_map("a", namespace=namespace))
     with Relay(cluster.port) as relay:
