@@ -156,6 +156,18 @@ def test_a_cancelled_loop_that_owned_its_stream_says_that_it_is_gone(fake, packa
     run(package, fake.configure, test)
 
 
+def test_the_events_of_an_informer_outlast_a_wait_that_times_out(real, namespace, package):
+    async def test(func):
+        async with Informer(func, namespace) as informer:
+            events = informer.events()
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(anext(events), 0.05)
+            real.apply(config_map("a", namespace=namespace))
+            assert names([await anext(events)]) == [("ADDED", "a")]
+
+    run(package, real.configure, test)
+
+
 def test_an_informer_runs_plain_and_coroutine_handlers(real, namespace, package, caplog):
     real.apply(config_map("a", namespace=namespace))
 

@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import time
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 
 from .._base.informer import BaseInformer, CustomList, ListOf, log_handler_error
 from .._base.waiting import Until, Waiter
@@ -19,6 +19,33 @@ from ._sharing import Runner
 
 T = TypeVar("T")
 _Self = TypeVar("_Self", bound="Informer[Any]")
+
+
+class Reader(Generic[T]):
+    """A subscriber's changes. Unlike a generator, it goes on after a wait that was cancelled."""
+
+    def __init__(self, feed: Feed, bell: Bell, present: Callable[[Change], T]) -> None:
+        self._feed, self._bell, self._present = feed, bell, present
+        self._turns = Turns()
+        weakref.finalize(self, feed.cancel)
+
+    def __aiter__(self) -> "Reader[T]":
+        return self
+
+    async def __anext__(self) -> T:
+        feed = self._feed
+        while not feed.over:
+            if time.monotonic() > self._turns.until:
+                await self._turns.give_way()
+            if (change := feed.next()) is not None:
+                return self._present(change)
+            if not feed.over:
+                await self._bell.wait(feed.patience())
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        """Unsubscribe. Dropping the reader does that too."""
+        self._feed.cancel()
 
 
 class Subscription:
@@ -34,7 +61,7 @@ class Subscription:
 
     async def _run(self, bell: Bell, dispatch: Callable[[Change], object]) -> None:
         with contextlib.suppress(Exception):  # The informer's fatal error, which it has logged.
-            async with contextlib.aclosing(_read(self._feed, bell, lambda c: c)) as changes:
+            async with contextlib.aclosing(Reader(self._feed, bell, lambda c: c)) as changes:
                 async for change in changes:
                     try:
                         await resolved(dispatch(change))
@@ -153,27 +180,10 @@ class Informer(BaseInformer[T]):
         subscription._task.add_done_callback(self._tasks.discard)
         return subscription
 
-    def events(self) -> AsyncGenerator[Event, None]:
+    def events(self) -> Reader[Event]:
         """Yield each current object as `ADDED`, and then each change, until `stop()`."""
         bell = Bell()
-        feed = Feed(self._hub, self._resync, bell.ring)
-        events = _read(feed, bell, self._event)
-        weakref.finalize(events, feed.cancel)  # Even if it is never iterated.
-        return events
-
-
-async def _read(feed: Feed, bell: Bell, present: Callable[[Change], T]) -> AsyncGenerator[T, None]:
-    turns = Turns()
-    try:
-        while not feed.over:
-            if time.monotonic() > turns.until:
-                await turns.give_way()
-            if (change := feed.next()) is not None:
-                yield present(change)
-            elif not feed.over:
-                await bell.wait(feed.patience())
-    finally:
-        feed.cancel()
+        return Reader(Feed(self._hub, self._resync, bell.ring), bell, self._event)
 
 
 async def wait_for(
