@@ -9,6 +9,7 @@ Invariants:
 """
 
 import dataclasses
+import math
 from typing import Any
 
 from msgspec import Struct
@@ -53,6 +54,7 @@ class Cursor:
     complete: bool = False  # The cache held every object at some time.
     has_listed: bool = False  # So the role may list.
     unsure: bool = False  # The server may have been restored since we last heard from it.
+    answered: float = math.inf  # When the server last accepted a request.
     restored: bool = False  # It was, so equal versions no longer mean equal contents.
 
     def commit(self, change: Change) -> None:
@@ -72,4 +74,5 @@ class Cursor:
         self.position, self.adrift = version, version is None
         self.objects.clear()
         self.origin = self.kind = None
+        self.answered = math.inf
         self.complete = self.has_listed = self.unsure = self.restored = False

@@ -52,17 +52,17 @@ class Lister(Conversation):
         self._kind_wanted = plan.options.metadata_only and plan.private
         self._expiries = 0
 
-    def _check_origin(self, origin: Origin) -> None:
+    def _note_answer(self, origin: Origin) -> None:
         if not self._origin_checked:
             self._origin_checked = True
             if self.cursor.origin not in (None, origin):
                 raise OtherQuery
-        self.cursor.origin = origin
+        self.cursor.origin, self.cursor.answered = origin, self._clock()
 
     def _discover(self) -> Steps[None]:
         """Learn the kind, which metadata-only answers do not name."""
         origin, group = yield from self._fetch_json("kinds")
-        self._check_origin(origin)
+        self._note_answer(origin)
         self._kind_wanted = False
         for resource in dig(group, "resources") or ():
             if dig(resource, "name") == origin.plural:
@@ -81,7 +81,7 @@ class Lister(Conversation):
                 origin = yield from self._request("list", params)
                 while (yield from self._read_page()):  # A server may ignore the limit.
                     pass
-                self._check_origin(origin)
+                self._note_answer(origin)
             except Fault as fault:
                 if fault.future and match != "Exact":
                     continue
@@ -121,7 +121,7 @@ class Lister(Conversation):
         elif version:
             params.update(resource_version=version, resource_version_match="Exact")
         later_page = bool(listing.token) and not listing.failures
-        self._check_origin((yield from self._request("list", params, later_page=later_page)))
+        self._note_answer((yield from self._request("list", params, later_page=later_page)))
         reader = PageReader()
         if not listing.token:
             listing.objects.clear()  # Of an attempt that the caller's own code cut short.

@@ -2,7 +2,7 @@
 
 Each attempt goes through the same stages, and skips those that it does not need:
 
-    probe      after a failure: has the server still reached our position?
+    probe      after a failure or a long absence: has the server still reached our position?
     baseline   for a version from the caller: fill the cache, quietly
     list       if the cursor is adrift: read every page, then yield the difference
     watch      from the position; or from nothing, for a role that may not list
@@ -59,8 +59,6 @@ class WatchMachine(Lister):
             cursor.position, cursor.adrift, cursor.restored = None, True, bool(cursor.objects)
         elif plan.version is None or plan.version != cursor.position:
             self._start_afresh()
-        elif vitals.contact is not None and clock() - vitals.contact > plan.silence:
-            cursor.unsure = True
 
     def commit(self, change: Change) -> None:
         """Note that the caller is being handed `change`."""
@@ -82,12 +80,14 @@ class WatchMachine(Lister):
         try:
             if self._kind_wanted:
                 yield from self._unless_refused(self._discover())
-            if cursor.unsure and cursor.position and not self._listing.token:
+            if (cursor.unsure or self._was_away()) and cursor.position and not self._listing.token:
                 yield from self._unless_refused(self._probe(cursor.position))
             if self._baseline_wanted:
                 self._baseline_error = yield from self._unless_refused(self._baseline())
             if cursor.adrift:
                 yield from self._list()
+                if not cursor.adrift and self._was_away():
+                    return
             yield from self._watch()
         except OtherQuery:
             self._start_afresh()
@@ -97,6 +97,10 @@ class WatchMachine(Lister):
                 raise
             self._lose_history()
             yield self._wait(self.retries.setback(self._clock()))
+
+    def _was_away(self) -> bool:
+        """Whether the caller has kept us so long that an outage could have passed unseen."""
+        return self._clock() - self.cursor.answered > self.vitals.silence
 
     def _lose_history(self) -> None:
         self.cursor.adrift = True
@@ -217,7 +221,7 @@ class WatchMachine(Lister):
         if not cursor.adrift:
             params["resource_version"] = cursor.position
         try:
-            self._check_origin((yield from self._request("watch", params, patience)))
+            self._note_answer((yield from self._request("watch", params, patience)))
         except Fault as fault:
             # A malformed version is a 500 to a watch, and only the list said what is wrong.
             refused = self._baseline_error
