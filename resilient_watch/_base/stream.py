@@ -9,7 +9,7 @@ from .._client.arguments import Query
 from .._client.decoding import Decoder
 from .._client.packages import BLOCKING
 from .._protocol.cursor import Cursor
-from .._protocol.logs import LogMachine
+from .._protocol.logs.machine import LogMachine
 from .._protocol.machine import WatchMachine
 from .._protocol.status import Status, Vitals
 from .._sharing.shared import SharedMachine

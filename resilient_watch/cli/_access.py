@@ -13,7 +13,7 @@ from kubernetes.config import ConfigException, incluster_config, kube_config
 from . import _kubeconfig
 from ._failures import Failure
 from ._kubeconfig import Choice, Entry
-from ._logs import listening
+from ._listening import listening
 from ._remote import explain
 
 

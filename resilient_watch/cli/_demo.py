@@ -9,7 +9,7 @@ from typing import Any
 from ..testing import FakeCluster
 from ._console import EVENT_STYLES, Console
 from ._contestants import Contestant, Resilient, Seen, Stock
-from ._logs import listening
+from ._listening import listening
 
 _WIDTH = 39
 _READING_SECONDS = 1.0

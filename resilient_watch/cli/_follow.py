@@ -18,7 +18,7 @@ from ._console import Console
 from ._discovery import Resource, resolve
 from ._failures import Failure
 from ._json_lines import JsonLines
-from ._logs import listening
+from ._listening import listening
 from ._progress import Progress
 from ._remote import REMOTE, explain
 from ._table import DiffTable, Table

@@ -8,7 +8,7 @@ from datetime import timedelta, timezone
 import pytest
 
 from resilient_watch._protocol.faults import Fault
-from resilient_watch._protocol.logs import LogMachine
+from resilient_watch._protocol.logs.machine import LogMachine
 from resilient_watch._protocol.plan import Plan
 from resilient_watch._protocol.status import Vitals
 from resilient_watch._protocol.steps import Open, Origin, Read, Wait

@@ -10,7 +10,7 @@ from io import BytesIO
 from operator import itemgetter
 from typing import Any
 
-from .frames import Lines
+from ..frames import Lines
 
 SECOND = 10**9
 STAMP_SIZE = 36  # At most, with its space.

@@ -7,7 +7,7 @@ sends none, the place is simply the n-th line.
 
 from datetime import datetime, timezone
 
-from .log_lines import SECOND, STAMP_SIZE, stamp_of, time_of
+from .lines import SECOND, STAMP_SIZE, stamp_of, time_of
 
 DISORDER = 2 * SECOND  # How much older than an earlier line a line may be.
 _KEPT_LINES, _KEPT_SIZE = 64, 256 << 10

@@ -8,15 +8,15 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from .conversation import LIST_GRACE, Conversation
-from .faults import Fault
-from .frames import loads
-from .log_lines import Body, Output, stamp_of, time_of
-from .log_place import DISORDER, Place, since_time
-from .log_pod import Container, find_container
-from .plan import Plan
-from .status import Vitals
-from .steps import Steps
+from ..conversation import LIST_GRACE, Conversation
+from ..faults import Fault
+from ..frames import loads
+from ..plan import Plan
+from ..status import Vitals
+from ..steps import Steps
+from .lines import Body, Output, stamp_of, time_of
+from .place import DISORDER, Place, since_time
+from .pod import Container, find_container
 
 _WINDOW = ("tail_lines", "since_seconds")
 

@@ -10,13 +10,13 @@ the container is not known to run, a replay brings nothing new, and its last rec
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
-from .conversation import Finished
-from .faults import Fault
-from .log_lines import Body, stamp_of, text_of
-from .log_looks import LogLooks
-from .retries import logger
-from .status import PROOF_SECONDS
-from .steps import Steps
+from ..conversation import Finished
+from ..faults import Fault
+from ..retries import logger
+from ..status import PROOF_SECONDS
+from ..steps import Steps
+from .lines import Body, stamp_of, text_of
+from .looks import LogLooks
 
 _MOST_CLOSES = 6  # In a row and with nothing new, while the end of the log cannot be confirmed.
 

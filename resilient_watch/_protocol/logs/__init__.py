@@ -1,0 +1,1 @@
+"""Following a pod log through any break."""
