@@ -142,6 +142,26 @@ def test_a_wait_that_times_out_does_not_end_the_stream(real, namespace, package,
         run(package, lambda c: real.configure(c, port=relay.port), test)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_fatal_error_survives_a_cancellation_at_every_turn(real, namespace, package):
+    async def test(func):
+        real.apply(config_map("a", namespace=namespace))
+        sources = {"good": functools.partial(func, namespace)}
+        sources["bad"] = functools.partial(func, namespace, label_selector="!!")
+        async with ResilientWatch().stream_all(sources) as watch:
+            while True:
+                task = asyncio.create_task(watch.next())
+                await asyncio.sleep(0)
+                task.cancel()
+                await asyncio.wait([task])
+                if not task.cancelled() and task.exception():
+                    break
+        assert task.exception().status == 400
+
+    with no_leaks():
+        run(package, real.configure, test)
+
+
 def test_a_cancelled_loop_that_owned_its_stream_says_that_it_is_gone(fake, package):
     async def test(func):
         async def loop():

@@ -30,8 +30,10 @@ class Turns:
         self.until = 0.0
 
     async def give_way(self) -> None:
-        await asyncio.sleep(0)
-        self.until = time.monotonic() + _TURN
+        try:
+            await asyncio.sleep(0)
+        finally:  # A cancellation ends the turn too.
+            self.until = time.monotonic() + _TURN
 
 
 class _Cancelled(tuple[Any, ...]):
@@ -43,7 +45,7 @@ async def drive(steps: Steps[None], line: AnyLine, present: Callable[[Any], Any]
 
     Read it with `Outputs`. It yields a cancellation, since one that was raised would end it.
     """
-    reply, pending, turns = None, None, Turns()
+    reply, pending, turns, abandoned = None, None, Turns(), False
     try:
         while not line.stopped:
             if pending is not None or time.monotonic() > turns.until:
@@ -67,9 +69,27 @@ async def drive(steps: Steps[None], line: AnyLine, present: Callable[[Any], Any]
                     yield output
             elif step.__class__ is not Breathe:
                 pending = step
+    except GeneratorExit:
+        abandoned = True
+        raise
     finally:
         steps.close()
-        await line.close()
+        if (interruption := await _close(line)) is not None:
+            if abandoned:
+                raise asyncio.CancelledError(*interruption)
+            yield interruption  # So that a fatal error waits for the next read.
+
+
+async def _close(line: AnyLine) -> _Cancelled | None:
+    """Close the line whatever happens, and return any cancellation that came meanwhile."""
+    cancelled = None
+    while True:
+        try:
+            await line.close()
+        except asyncio.CancelledError as error:
+            cancelled = _Cancelled(error.args)
+        else:
+            return cancelled
 
 
 class Outputs:
