@@ -25,5 +25,9 @@ def test_the_examples_of_a_page_run_and_print_what_it_shows(page):
 
 @pytest.mark.parametrize("page", [*manual.ROOT.glob("*.md"), *manual.PAGES], ids=lambda p: p.name)
 def test_every_link_leads_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [heading.replace(" ", "-") for heading in headings], (path, anchor)
