@@ -10,7 +10,8 @@ from msgspec import Struct
 _BATCH_BYTES = 256 << 10
 _DICTIONARY_BYTES = 512 << 10
 _SAMPLE_BYTES = 16 << 10
-_LEAST_WASTE, _MOST_WASTE = 4 << 10, 8 << 20
+_TRIAL = 8  # Objects that are compared, to see whether a sample would help.
+_LEAST_WASTE, _MOST_WASTE = 4 << 10, 512 << 10
 # Long matches only, and literals left as they are: what differs between objects is mostly random.
 _PARAMETERS = zstandard.ZstdCompressionParameters(
     strategy=zstandard.STRATEGY_FAST,
@@ -71,8 +72,8 @@ class Packer:
     """Compresses the entries of one stream, and takes samples of those that compress badly.
 
     It works in batches, which finds the compressor's tables in the processor's cache and spares a
-    small collection the work altogether. Samples grow rarer as the dictionary grows and while they
-    do not help, and only a few dictionaries may be alive, so learning costs little time or memory.
+    small collection the work altogether. Samples grow rarer as the dictionary grows, and cease if
+    they do not help. Only a few dictionaries may be alive. So learning costs little time or memory.
     """
 
     def __init__(self) -> None:
@@ -93,7 +94,9 @@ class Packer:
     def _pack(self, population: int) -> None:
         batch, self._batch, self._batch_bytes = self._batch, [], 0
         if not self._tolerance:
-            self._learn(batch[0].blob, population)
+            self._tolerance = _LEAST_WASTE
+            self._sample(batch[0].blob, population)
+        latest = [entry.blob for entry in batch[-_TRIAL:]]
         for entry in batch:
             body = entry.blob
             blob = self._compress(body)
@@ -106,15 +109,28 @@ class Packer:
             self._misfits += 1
             self._waste += min(len(blob), _LEAST_WASTE)
             if self._waste >= self._tolerance:
-                self._learn(body, population)
+                self._learn(body, latest, population)
 
-    def _learn(self, body: bytes, population: int) -> None:
-        size = len(self._dictionary.samples)
-        least = _LEAST_WASTE + size // 8
+    def _learn(self, body: bytes, latest: list[bytes], population: int) -> None:
+        least = _LEAST_WASTE + len(self._dictionary.samples) // 8
         helped = self._fits * 4 >= self._misfits  # A few fit by chance, even among random objects.
-        self._tolerance = least if helped else min(max(2 * self._tolerance, least), _MOST_WASTE)
         self._waste = self._fits = self._misfits = 0
-        if size >= _DICTIONARY_BYTES:
+        if helped or self._have_much_in_common(latest):
+            self._tolerance = least
+        elif self._tolerance < _MOST_WASTE:
+            self._tolerance = min(max(2 * self._tolerance, least), _MOST_WASTE)
+        else:
+            return
+        self._sample(body, population)
+
+    def _have_much_in_common(self, bodies: list[bytes]) -> bool:
+        """Beyond what the dictionary has, as when the objects have changed shape."""
+        starts = [body[:_SAMPLE_BYTES] for body in bodies]
+        apart = sum(len(self._compress(start)) for start in starts)
+        return 2 * len(self._compress(b"".join(starts))) < apart
+
+    def _sample(self, body: bytes, population: int) -> None:
+        if len(self._dictionary.samples) >= _DICTIONARY_BYTES:
             if len(self._alive) >= 3 + population // 8000:
                 return
             self._dictionary = Dictionary()

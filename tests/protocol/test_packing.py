@@ -31,3 +31,12 @@ def test_a_few_chance_fits_do_not_keep_a_useless_dictionary_growing():
     rng = random.Random(1)
     bodies = (rng.randbytes(2000) if index % 20 else b"x" * 2000 for index in range(10_000))
     assert len(pack(Packer(), bodies, 200)[0].dictionary.samples) < 30_000
+
+
+def test_a_new_shape_is_learned_even_after_a_long_time_of_random_objects():
+    rng, packer = random.Random(1), Packer()
+    noise = pack(packer, (rng.randbytes(2000) for _ in range(10_000)), 200)
+    assert len(noise[0].dictionary.samples) < 20_000
+    common = rng.randbytes(1600)  # Too little of each for a ninefold saving.
+    entries = pack(packer, (common + rng.randbytes(400) for _ in range(700)), 200)
+    assert len(entries[400].blob) < 450
