@@ -53,8 +53,8 @@ class Cursor:
     adrift: bool = True  # Only a listing can bring the cache up to date.
     complete: bool = False  # The cache held every object at some time.
     has_listed: bool = False  # So the role may list.
-    unsure: bool = False  # The server may have been restored since we last heard from it.
     answered: float = math.inf  # When the server last accepted a request.
+    unsure: bool = False  # The server may have been restored since we last heard from it.
     restored: bool = False  # It was, so equal versions no longer mean equal contents.
 
     def commit(self, change: Change) -> None:

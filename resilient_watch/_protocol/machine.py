@@ -77,10 +77,11 @@ class WatchMachine(Lister):
 
     def _attempt(self) -> Steps[None]:
         cursor = self.cursor
+        cursor.unsure |= self._was_away()
         try:
             if self._kind_wanted:
                 yield from self._unless_refused(self._discover())
-            if (cursor.unsure or self._was_away()) and cursor.position and not self._listing.token:
+            if cursor.unsure and cursor.position and not self._listing.token:
                 yield from self._unless_refused(self._probe(cursor.position))
             if self._baseline_wanted:
                 self._baseline_error = yield from self._unless_refused(self._baseline())

@@ -221,18 +221,21 @@ def test_a_replay_after_a_restore_gives_the_contents_that_the_server_has(server,
     assert next(watch.stream(scripted_list, "default"))["object"].data == {"v": "other"}
 
 
-@pytest.mark.parametrize("busy_with", ["the listing", "a live event"])
+@pytest.mark.parametrize("busy_with", ["the listing", "a live event", "a second stream"])
 def test_a_restore_is_noticed_though_a_slow_body_saw_no_failure(real, namespace, busy_with):
     backup = real.snapshot()
     for value in range(120):  # Far ahead of what the server writes by itself as it starts.
         real.apply(config_map("a", str(value), namespace))
     func = client.CoreV1Api(real.client()).list_namespaced_config_map
-    watch = ResilientWatch()
-    events = watch.stream(func, namespace, _request_timeout=2, timeout_seconds=40)
-    assert names([next(events)]) == [("ADDED", "a")]
+    watch = ResilientWatch(metadata_only=True)  # Whose first request is not for a list.
+    times = {"_request_timeout": 2, "timeout_seconds": 40}
+    events = watch.stream(func, namespace, **times)
+    assert next(events)["type"] == "ADDED"
     if busy_with == "a live event":
         real.apply(config_map("a", "new", namespace))
-        assert names([next(events)]) == [("MODIFIED", "a")]
+        assert next(events)["type"] == "MODIFIED"
     time.sleep(2)  # The body's work. The server ends any watch cleanly meanwhile.
     real.restore(backup)
-    assert names(itertools.islice(events, 1)) == [("DELETED", "a")]
+    if busy_with == "a second stream":
+        events = watch.stream(func, namespace, resource_version=watch.resource_version, **times)
+    assert [event["type"] for event in itertools.islice(events, 1)] == ["DELETED"]
