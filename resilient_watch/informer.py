@@ -13,7 +13,7 @@ from ._base.waiting import Until, Waiter
 from ._blocking.driver import drive
 from ._blocking.line import Line
 from ._blocking.sharing import Runner
-from ._blocking.threads import Bell, start_thread
+from ._blocking.threads import Bell, join, start_thread
 from ._client.decoding import Event
 from ._protocol.cursor import Change
 from ._sharing.feed import Feed
@@ -32,11 +32,7 @@ class Subscription:
     def cancel(self) -> None:
         """Call no more handlers. Safe from any thread, and from inside a handler."""
         self._feed.cancel()
-        self._join(0.1)
-
-    def _join(self, seconds: float) -> None:
-        if self._thread is not threading.current_thread():
-            self._thread.join(seconds)
+        join(self._thread, 0.1)
 
     def _run(self, bell: Bell, dispatch: Callable[[Change], object]) -> None:
         with contextlib.suppress(Exception):  # The informer's fatal error, which it has logged.
@@ -138,7 +134,7 @@ class Informer(BaseInformer[T]):
             runner.stop()
         deadline = time.monotonic() + 0.5  # A handler that blocks must not block its informer.
         for subscription in subscriptions:
-            subscription._join(max(deadline - time.monotonic(), 0))
+            join(subscription._thread, max(deadline - time.monotonic(), 0))
 
     def wait_for_sync(self, timeout: float | None = None) -> bool:
         """Whether the store has synced: False after `timeout` or `stop()`. Raises a fatal error."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import Any, Protocol
 
 from .._protocol.steps import Breathe, Step, Steps
-from .threads import start_thread
+from .threads import join, start_thread
 
 
 class AnyLine(Protocol):
@@ -64,7 +64,7 @@ class Switchboard:
             line.stop()
             orders.put(None)
         for thread in self._threads:
-            thread.join()
+            join(thread)
 
     def _serve(self, index: int) -> None:
         line = self._lines[index]

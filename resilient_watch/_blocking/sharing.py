@@ -1,6 +1,5 @@
 """Runs hubs on threads, and connects shared streams to them."""
 
-import threading
 from typing import Any
 
 from .._base.sharing import BaseSharedLine
@@ -10,7 +9,7 @@ from .._sharing.hub import Hub
 from .._sharing.registry import Registry, share_key
 from .driver import drive
 from .line import Line
-from .threads import Bell, start_thread
+from .threads import Bell, join, start_thread
 
 
 class Runner:
@@ -23,8 +22,7 @@ class Runner:
 
     def stop(self) -> None:
         self._line.stop()
-        if self._thread is not threading.current_thread():
-            self._thread.join(1)  # Longer only if it is in the caller's own code.
+        join(self._thread, 1)  # Longer only if it is in the caller's own code.
         self.hub.close()
 
 

@@ -1,8 +1,9 @@
-"""Starting threads, and waking them."""
+"""Starting threads, waking them, and waiting for them."""
 
 import contextlib
 import contextvars
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +16,12 @@ def start_thread(target: Callable[..., object], *args: Any) -> threading.Thread:
     thread = threading.Thread(target=run, args=(target, *args), name="resilient-watch", daemon=True)
     thread.start()
     return thread
+
+
+def join(thread: threading.Thread, seconds: float | None = None) -> None:
+    """Wait for a thread, unless it is this one or the interpreter's exit has frozen it."""
+    if not sys.is_finalizing() and thread is not threading.current_thread():
+        thread.join(seconds)
 
 
 class Bell:

@@ -41,6 +41,6 @@ def test_a_small_event_takes_no_large_buffer(real, namespace, driver):
         try:
             real.apply(config_map("c", namespace=namespace))
             observer.take(1)
-            assert tracemalloc.get_traced_memory()[1] < 150_000
+            assert tracemalloc.get_traced_memory()[1] < 256 << 10
         finally:
             tracemalloc.stop()

@@ -190,18 +190,25 @@ def test_a_stopped_watch_leaves_the_other_connections_of_its_thread_working(real
     assert v1.list_namespaced_config_map(namespace, _preload_content=False, **slow).read() == b""
 
 
-def test_a_program_exits_cleanly_while_a_request_is_under_way(server):
-    program = """
-import sys, time
+@pytest.mark.parametrize(
+    "stream",
+    ["ResilientWatch(shared=True).stream(func)", "ResilientWatch().stream_all({1: func})"],
+)
+@pytest.mark.parametrize("stalled", [True, False])
+def test_a_program_exits_cleanly_while_a_stream_is_open(server, stream, stalled):
+    program = f"""
+import functools, sys, time
 from kubernetes import client
 from resilient_watch import ResilientWatch
 configuration = client.Configuration(host=sys.argv[1])
-func = client.CoreV1Api(client.ApiClient(configuration)).list_namespaced_config_map
-events = ResilientWatch(shared=True).stream(func, "default")
+v1 = client.CoreV1Api(client.ApiClient(configuration))
+func = functools.partial(v1.list_namespaced_config_map, "default")
+events = {stream}
 next(events)
 time.sleep(0.3)
 """
-    stall(server, "awaiting-a-watch")
-    command = [sys.executable, "-c", program, f"http://127.0.0.1:{server.server_port}"]
+    if stalled:
+        stall(server, "awaiting-a-watch")
+    command = [sys.executable, "-c", program, server.url]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (result.returncode, result.stderr) == (0, "")
