@@ -47,7 +47,8 @@ def environment(folder, *requirements):
 
 def check_types(python, clone, folder):
     folder.mkdir()
-    run(python, "-m", "pip", "install", "-q", "mypy", "kubernetes_asyncio", cwd=folder)
+    tools = "mypy", "kubernetes_asyncio", "prometheus_client"
+    run(python, "-m", "pip", "install", "-q", *tools, cwd=folder)
     (folder / "real_types.py").write_text(REAL_TYPES)
     for example in (clone / "examples").rglob("*.py"):
         if not example.name.startswith(("test_", "conftest")):
