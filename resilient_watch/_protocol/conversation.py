@@ -111,12 +111,13 @@ class Conversation:
             first_look = not (patience or self.streamed or retries.failures or retries.setbacks)
             if self._clock() >= self._deadline and not first_look:
                 raise Finished
-            retries.count_request(self._clock())
         self.streamed |= bool(patience)
         timeout = self._within_deadline(patience, _HEADERS_GRACE) if patience else self._patience()
         self._asked = self._clock()
         reply = yield Open(target, params, timeout, self._unauthorized)
         self._unauthorized, self._asked = False, math.inf
+        if not later_page:  # Only now, since a request may reach the server long after its start.
+            retries.count_request(self._clock())
         if isinstance(reply, Origin):
             self.vitals.reached = True
             if patience:

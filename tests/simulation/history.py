@@ -79,6 +79,7 @@ class Server:
             self.now += step.seconds
         if not isinstance(step, Open):
             return None
+        self.now += 0.5 * self.mishap(0.2)  # A slow connection, or a credential plugin.
         sent, reply = self.now, self._open(step)
         if "_continue" not in step.params or isinstance(reply, Fault):
             self.requests.append(sent)
