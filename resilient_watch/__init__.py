@@ -7,9 +7,8 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from ._protocol.faults import EventTooLarge, ProtocolError
+from ._protocol.errors import EventTooLarge, ProtocolError
 from ._protocol.status import Status
-from ._sharing.store import Key, NotSynced, Store
 
 if TYPE_CHECKING:
     from .controller import (
@@ -20,13 +19,13 @@ if TYPE_CHECKING:
         LeadershipLost,
         generation_changed,
     )
-    from .informer import Informer, Subscription, wait_for
+    from .informer import Informer, Key, NotSynced, Store, Subscription, wait_for
     from .watch import ResilientWatch
 else:
     # These need the blocking client, whose import takes a second or more. The command's `--help`
     # and programs on `kubernetes_asyncio` have no use for it.
     def __getattr__(name):
-        for home in ("watch", "informer", "controller") if name in __all__ else ():
+        for home in ("informer", "watch", "controller") if name in __all__ else ():
             if value := getattr(importlib.import_module(f".{home}", __name__), name, None):
                 globals()[name] = value
                 return value

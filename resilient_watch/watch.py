@@ -7,12 +7,12 @@ from typing import Any, overload
 from kubernetes import client
 from kubernetes.watch import Watch
 
-from ._base.stream import Stream
-from ._base.watch import BaseWatch
-from ._blocking.driver import AnyLine, Switchboard, drive
-from ._blocking.line import Line
-from ._blocking.sharing import SharedLine
 from ._client.decoding import Event
+from ._stream.stream import Stream
+from ._stream.watch import BaseWatch
+from ._transport.blocking.connection import Connection
+from ._transport.blocking.driver import Multiplexer, Performer, drive
+from ._transport.blocking.runner import SharedConnection
 
 
 class ResilientWatch(BaseWatch, Watch):
@@ -71,9 +71,9 @@ class ResilientWatch(BaseWatch, Watch):
         >>> watch.stream_all({"web": partial(v1.list_namespaced_pod, "web"), "nodes": v1.list_node})
         """
         streams, steps, present = self._begin_all(sources, kwargs)
-        self._track(line := Switchboard([_line(stream) for stream in streams]))
+        self._track(line := Multiplexer([_line(stream) for stream in streams]))
         return drive(steps, line, present)
 
 
-def _line(stream: Stream) -> AnyLine:
-    return SharedLine(stream.query) if stream.shared else Line(stream.query)
+def _line(stream: Stream) -> Performer:
+    return SharedConnection(stream.query) if stream.shared else Connection(stream.query)

@@ -1,13 +1,13 @@
-"""Reads the arguments of `stream()`: those that the machine decides become its plan."""
+"""Reads the arguments of `stream()`: those that the machine decides become its config."""
 
+import dataclasses
 import functools
 import math
-from dataclasses import dataclass
 from typing import Any
 
-from .._protocol.plan import Options, Plan
+from .._protocol.config import Config
 from . import packages
-from .source import Source
+from .query import Query
 
 _DEFAULT_SILENCE, _LEAST_SILENCE = 30.0, 2.0
 _LONGEST = 1e8  # Seconds. Sockets and timers overflow not far beyond.
@@ -17,48 +17,43 @@ _OVERRIDDEN = (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Query:
-    source: Source
-    plan: Plan
-    deserialize: bool
-    connect_timeout: float
-
-
-def read_query(source: Source, options: Options) -> Query:
-    """Take the machine's arguments out of `source.kwargs`. The rest go with every request."""
-    take = source.kwargs.pop
+def read_query(
+    func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], options: Config, asynchronous: bool
+) -> Query:
+    """The arguments that we act on go into `query.config`. The rest go with every request."""
+    query = Query(func, args, kwargs, asynchronous=asynchronous)
+    take = query.kwargs.pop
     for name in _OVERRIDDEN.split():
         take(name, None)
-    connect, silence = _request_timeouts(take("_request_timeout", None))
+    connect_timeout, idle_timeout = _request_timeouts(take("_request_timeout", None))
     initial_events = take("send_initial_events", None)
     version = take("resource_version", None)
     if isinstance(version, bool) or not isinstance(version, str | int | None):
         raise TypeError(f"resource_version must be a string or an integer, not {version!r}")
     limit = _number("limit", take("limit", None))
-    lifetime = _number("timeout_seconds", take("timeout_seconds", None))
-    deserialize = take("deserialize", True)
-    plan = Plan(
-        name=source.name,
-        api_error=functools.partial(packages.api_error, source.package),
-        options=options,
+    query.config = dataclasses.replace(
+        options,
         version=None if initial_events or version in (None, "", 0, "0") else str(version),
         initial_events=initial_events,
         bookmarks=bool(take("allow_watch_bookmarks", False)),
+        deserialize=bool(take("deserialize", True)),
         page_size=500 if limit is None else int(limit),
-        selective=any(name.endswith("_selector") and v for name, v in source.arguments().items()),
-        lifetime=lifetime or None,
-        silence=silence,
-        private=source.private,
-        log=_log_arguments(source) if source.is_log else None,
+        lifetime=_number("timeout_seconds", take("timeout_seconds", None)) or None,
+        idle_timeout=idle_timeout,
+        connect_timeout=connect_timeout,
+        log=_log_arguments(query) if query.is_log else None,
+        name=query.name,
+        api_error=functools.partial(packages.api_error, query.package),
+        selective=any(name.endswith("_selector") and v for name, v in query.arguments().items()),
+        private=query.private,
     )
-    return Query(source, plan, bool(deserialize), connect)
+    return query
 
 
-def _log_arguments(source: Source) -> dict[str, Any]:
-    take = source.kwargs.pop
+def _log_arguments(query: Query) -> dict[str, Any]:
+    take = query.kwargs.pop
     log = {name: take(name, None) for name in ("timestamps", "previous")}
-    log["container"] = source.arguments().get("container")
+    log["container"] = query.arguments().get("container")
     for name, least in (("tail_lines", 0), ("since_seconds", 1), ("limit_bytes", 1)):
         if (value := _number(name, take(name, None), least)) is not None:
             log[name] = int(value)

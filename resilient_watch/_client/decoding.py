@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from .._protocol.cursor import BOOKMARK, Change
+from .._cache.cache import BOOKMARK, Change
+from .._cache.compression import Entry
 from .._protocol.frames import loads, parse_json
-from .._protocol.packing import Entry
 from .models import Builder, models_of
 
 Event = dict[str, Any]

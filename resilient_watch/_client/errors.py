@@ -6,7 +6,7 @@ import ssl
 import traceback
 from typing import Any
 
-from .._protocol.faults import Fault, causes_of, printable
+from .._protocol.errors import RequestError, causes_of, printable
 from .._protocol.frames import loads
 
 NETWORK: tuple[type[Exception], ...] = (
@@ -18,7 +18,7 @@ NETWORK: tuple[type[Exception], ...] = (
 
 
 def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Exception:
-    """A `Fault` for an `ApiException` or one of `transport`; any other error as it is."""
+    """A `RequestError` for an `ApiException` or one of `transport`; any other error as it is."""
     refusal: Any = next(filter(_is_api_exception, causes_of(error)), None)
     # Client 36 trips over the empty body of its own TLS error.
     tripped = isinstance(error, AttributeError) and refusal and not refusal.status
@@ -29,16 +29,16 @@ def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Except
             status = loads(body if isinstance(body, bytes) else str(body).encode())
         retry_after = (refusal.headers or {}).get("Retry-After")
         code = refusal.status if isinstance(refusal.status, int) else 0
-        return Fault(refusal, code, status, retry_after, untrusted=_untrusted(error))
+        return RequestError(refusal, code, status, retry_after, untrusted=_untrusted(error))
     if isinstance(error, transport):
-        return Fault(error, untrusted=_untrusted(error))
+        return RequestError(error, untrusted=_untrusted(error))
     return error
 
 
 def summary(error: BaseException) -> str:
     """One printable line, without the headers or the body of a response."""
     fault = classify(error, ()) if isinstance(error, Exception) else None
-    if isinstance(fault, Fault) and fault.code:
+    if isinstance(fault, RequestError) and fault.code:
         return f"{type(error).__name__}: {fault.describe()}"
     return printable("".join(traceback.format_exception_only(error)).rstrip()[:400])
 

@@ -89,7 +89,7 @@ class Models:
         return scope["build"]  # type: ignore[return-value]
 
     def _expression(self, kind: str, value: str, scope: dict[str, Any]) -> str:
-        """Source that converts the variable `value`. One of the wrong shape keeps its JSON form."""
+        """Query that converts the variable `value`. One of the wrong shape keeps its JSON form."""
         if found := _LIST.fullmatch(kind):
             item = self._expression(found[1], "item", scope)
             built = f"{value}.copy()" if item == "item" else f"[{item} for item in {value}]"

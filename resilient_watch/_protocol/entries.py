@@ -3,9 +3,9 @@
 import functools
 from typing import Any
 
+from .._cache.compression import Compressor, Entry
+from .config import Config
 from .frames import Head, dumps, loads
-from .packing import Entry, Packer
-from .plan import Plan
 
 PARTIAL = "PartialObjectMetadata"
 
@@ -16,13 +16,13 @@ def key_of(head: Head) -> str:
 
 
 class EntryMaker:
-    def __init__(self, plan: Plan) -> None:
-        self._options = plan.options
-        self._labels = plan.informer
-        self._packer = Packer()
+    def __init__(self, config: Config) -> None:
+        self._options = config
+        self._labels = config.keep_labels
+        self._packer = Compressor()
         # Replicas have equal labels. The copy drops the encoder's spare room.
         self._intern = functools.lru_cache(1024)(lambda labels: bytes(memoryview(labels)))
-        self.reshapes = plan.options.metadata_only or plan.options.transform is not None
+        self.reshapes = config.metadata_only or config.transform is not None
 
     def shape(self, body: bytes, head: Head, kind: tuple[str, str] | None) -> bytes:
         """The object as the caller is to see it. `kind` is the collection's, if known."""

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from .faults import EventTooLarge, Fault, ProtocolError
+from .errors import EventTooLarge, ProtocolError, RequestError
 
 Parser = Callable[[bytes], Any]
 
@@ -122,9 +122,9 @@ def parse_event(line: bytes, parse: Parser | None) -> tuple[str, bytes, Head | N
     raise not_an_event(line)
 
 
-def not_an_event(line: bytes) -> Fault:
+def not_an_event(line: bytes) -> RequestError:
     # The line may hold Secrets, so the error tells only its size.
-    return Fault(
+    return RequestError(
         ProtocolError(
             f"the answer was no watch event but {len(line)} other bytes; "
             "does a proxy or a wrapper drop watch=true?"
@@ -208,7 +208,7 @@ class PageReader:
             return None
         try:
             page = _parse_page(b"".join((memoryview(buffer)[:cut], b"]}")))
-        except Fault:
+        except RequestError:
             return None
         if not page.kind and key != b'{"apiVersion":':
             return None  # The items need the list's kind, which is yet to come.
@@ -242,5 +242,5 @@ def _parse_page(data: bytes) -> Page:
         raise _not_a_list() from None
 
 
-def _not_a_list() -> Fault:
-    return Fault(ProtocolError("the answer to a list request was no complete list"))
+def _not_a_list() -> RequestError:
+    return RequestError(ProtocolError("the answer to a list request was no complete list"))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .steps import Breathe, Dispatch, Step, Steps
+from .steps import Dispatch, Step, Steps, YieldPoint
 
 
 def merge(machines: Sequence[Steps[None]]) -> Steps[None]:
@@ -21,7 +21,7 @@ def merge(machines: Sequence[Steps[None]]) -> Steps[None]:
                     return
                 step = None
             reply = None
-            if isinstance(step, Breathe):
+            if isinstance(step, YieldPoint):
                 yield step
             elif step is None or isinstance(step, Step):
                 index, reply = yield Dispatch(index, step)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from .cursor import SYNCED, Change
+from .._cache.cache import SYNCED, Change
 
 # A watch that stays open for this long is taken to work.
 PROOF_SECONDS = 1.0
@@ -37,7 +37,7 @@ class Status:
 
 
 @dataclass(slots=True)
-class Vitals:
+class Stats:
     """The live figures behind a `Status`. Only the stream's own thread writes them."""
 
     synced: bool = False
@@ -45,7 +45,7 @@ class Vitals:
     reached: bool = False
     contact: float | None = None
     on_trial_since: float | None = None  # When a watch was accepted, if its like have failed.
-    silence: float = 0.0
+    idle_timeout: float = 0.0
     last_error: Exception | None = None
     events: int = 0
     retries: int = 0
@@ -64,7 +64,7 @@ class Vitals:
         since = None if contact is None else max(now - contact, 0.0)
         return Status(
             synced=self.synced,
-            healthy=self.synced and self.alive and since is not None and since <= self.silence,
+            healthy=self.synced and self.alive and since is not None and since <= self.idle_timeout,
             alive=self.alive,
             seconds_since_contact=since,
             last_error=self.last_error,

@@ -2,11 +2,11 @@
 
 A machine is a generator. It yields a `Step`, and the driver carries it out and sends back what
 happened. Anything else that it yields is output for the caller. An exception of the caller's own
-comes back as a reply too, as it is; every other failure comes back as a `Fault`.
+comes back as a reply too, as it is; every other failure comes back as a `RequestError`.
 """
 
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import parse_qsl, urlsplit
 
@@ -24,7 +24,7 @@ class Step(Struct, gc=False):
 
 
 class Open(Step):
-    """Drop any unfinished response and send a request. The reply is an `Origin` or a `Fault`."""
+    """Drop any unfinished response and send a request. The reply is `Origin` or `RequestError`."""
 
     target: Target
     params: dict[str, Any]
@@ -33,7 +33,7 @@ class Open(Step):
 
 
 class Read(Step):
-    """Read what has arrived. The reply is bytes, empty at a clean end, or a `Fault`."""
+    """Read what has arrived. The reply is bytes, empty at a clean end, or a `RequestError`."""
 
     timeout: float
 
@@ -42,6 +42,15 @@ class Wait(Step):
     """Drop any unfinished response and sleep."""
 
     seconds: float
+
+
+class Call(Step):
+    """Call a function of the client's that may block, or whose result may have to be awaited.
+
+    The reply is its result, or the exception that it raised.
+    """
+
+    function: Callable[[], Any]
 
 
 class Join(Step):
@@ -58,7 +67,7 @@ class Dispatch(Step):
     step: Step | None
 
 
-class Breathe(Step):
+class YieldPoint(Step):
     """A point in a long computation at which the driver may stop, or let other tasks run."""
 
 

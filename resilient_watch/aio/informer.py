@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar, overload
 
-from .._base.informer import BaseInformer, CustomList, ListOf, log_handler_error
-from .._base.waiting import Until, Waiter
+from .._cache.cache import Change
 from .._client.decoding import Event
-from .._protocol.cursor import Change
-from .._sharing.feed import Feed
-from ._driver import Bell, Outputs, Turns, drive, end_tasks
-from ._line import Line, resolved
-from ._sharing import Runner
+from .._transport.asyncio.connection import Connection, resolved
+from .._transport.asyncio.driver import Outputs, Turns, Waker, drive, end_tasks
+from .._transport.asyncio.runner import Runner
+from ..informer._base import BaseInformer, CustomList, ListOf, log_handler_error
+from ..informer._subscriber import Subscriber
+from ..informer._waiting import Until, Waiter
 
 T = TypeVar("T")
 _Self = TypeVar("_Self", bound="Informer[Any]")
@@ -24,8 +24,8 @@ _Self = TypeVar("_Self", bound="Informer[Any]")
 class Reader(Generic[T]):
     """A subscriber's changes. Unlike a generator, it goes on after a wait that was cancelled."""
 
-    def __init__(self, feed: Feed, bell: Bell, present: Callable[[Change], T]) -> None:
-        self._feed, self._bell, self._present = feed, bell, present
+    def __init__(self, feed: Subscriber, waker: Waker, present: Callable[[Change], T]) -> None:
+        self._feed, self._waker, self._present = feed, waker, present
         self._turns = Turns()
         weakref.finalize(self, feed.cancel)
 
@@ -40,7 +40,7 @@ class Reader(Generic[T]):
             if (change := feed.next()) is not None:
                 return self._present(change)
             if not feed.over:
-                await self._bell.wait(feed.patience())
+                await self._waker.wait(feed.patience())
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
@@ -51,17 +51,19 @@ class Reader(Generic[T]):
 class Subscription:
     """Handlers at work in a task of their own."""
 
-    def __init__(self, feed: Feed, bell: Bell, dispatch: Callable[[Change], object]) -> None:
+    def __init__(
+        self, feed: Subscriber, waker: Waker, dispatch: Callable[[Change], object]
+    ) -> None:
         self._feed = feed
-        self._task = asyncio.create_task(self._run(bell, dispatch), name="resilient-watch")
+        self._task = asyncio.create_task(self._run(waker, dispatch), name="resilient-watch")
 
     def cancel(self) -> None:
         """Call no more handlers. One that is running, such as the caller, may finish."""
         self._feed.cancel()
 
-    async def _run(self, bell: Bell, dispatch: Callable[[Change], object]) -> None:
+    async def _run(self, waker: Waker, dispatch: Callable[[Change], object]) -> None:
         with contextlib.suppress(Exception):  # The informer's fatal error, which it has logged.
-            async with contextlib.aclosing(Reader(self._feed, bell, lambda c: c)) as changes:
+            async with contextlib.aclosing(Reader(self._feed, waker, lambda c: c)) as changes:
                 async for change in changes:
                     try:
                         await resolved(dispatch(change))
@@ -174,16 +176,18 @@ class Informer(BaseInformer[T]):
         on_delete: Callable[[T], object] | None = None,
     ) -> Subscription:
         """As the blocking informer's, but a handler may be a coroutine function."""
-        dispatch, bell = self._dispatcher(on_add, on_update, on_delete), Bell()
-        subscription = Subscription(Feed(self._hub, self._resync, bell.ring), bell, dispatch)
+        dispatch, waker = self._dispatcher(on_add, on_update, on_delete), Waker()
+        subscription = Subscription(
+            Subscriber(self._hub, self._resync, waker.wake), waker, dispatch
+        )
         self._tasks.add(subscription._task)
         subscription._task.add_done_callback(self._tasks.discard)
         return subscription
 
     def events(self) -> Reader[Event]:
         """Yield each current object as `ADDED`, and then each change, until `stop()`."""
-        bell = Bell()
-        return Reader(Feed(self._hub, self._resync, bell.ring), bell, self._event)
+        waker = Waker()
+        return Reader(Subscriber(self._hub, self._resync, waker.wake), waker, self._event)
 
 
 async def wait_for(
@@ -199,7 +203,7 @@ async def wait_for(
     >>> await wait_for(v1.list_namespaced_pod, "default", name="web-0", until=lambda p: p is None)
     """
     waiter = Waiter(func, args, kwargs, name, timeout, asynchronous=True)
-    states = drive(waiter.run(), Line(waiter.stream.query), waiter.present)
+    states = drive(waiter.run(), Connection(waiter.stream.query), waiter.present)
     async with contextlib.aclosing(states):
         async for (state,) in Outputs(states):
             if await resolved(until(state)):

@@ -4,11 +4,11 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, TypeVar
 
-from .._base.stream import Stream
-from .._base.watch import BaseWatch
-from ._driver import AnyLine, Outputs, Run, Switchboard, drive
-from ._line import Line
-from ._sharing import SharedLine
+from .._stream.stream import Stream
+from .._stream.watch import BaseWatch
+from .._transport.asyncio.connection import Connection
+from .._transport.asyncio.driver import Multiplexer, Outputs, Performer, Run, drive
+from .._transport.asyncio.runner import SharedConnection
 
 _Self = TypeVar("_Self", bound="ResilientWatch")
 
@@ -35,7 +35,7 @@ class ResilientWatch(BaseWatch):
     def stream_all(self: _Self, sources: Mapping[Any, Callable[..., Any]], **kwargs: Any) -> _Self:
         """One loop over several list functions. `event["source"]` is the name of each event's."""
         streams, steps, present = self._begin_all(sources, kwargs)
-        self._track(line := Switchboard([_line(stream) for stream in streams]))
+        self._track(line := Multiplexer([_line(stream) for stream in streams]))
         return self._hold(drive(steps, line, present))
 
     def _hold(self: _Self, events: Run) -> _Self:
@@ -76,5 +76,5 @@ class ResilientWatch(BaseWatch):
         await self.close()
 
 
-def _line(stream: Stream) -> AnyLine:
-    return SharedLine(stream.query) if stream.shared else Line(stream.query)
+def _line(stream: Stream) -> Performer:
+    return SharedConnection(stream.query) if stream.shared else Connection(stream.query)

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, field
 
-from .._protocol.faults import dig
+from .._protocol.errors import dig
 
 
 class _Part(Struct, rename="camel", gc=False):

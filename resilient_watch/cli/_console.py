@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import TextIO
 
-from .._blocking.threads import start_thread
-from .._protocol.faults import printable
+from .._protocol.errors import printable
+from .._transport.blocking.threads import start_thread
 from ._failures import OutputLost
 
 EVENT_STYLES = {"ADDED": "green", "MODIFIED": "yellow", "DELETED": "red"}

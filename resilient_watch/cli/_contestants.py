@@ -10,7 +10,7 @@ from kubernetes.client.exceptions import ApiException
 from kubernetes.watch import Watch
 from urllib3.exceptions import HTTPError
 
-from .._blocking.threads import start_thread
+from .._transport.blocking.threads import start_thread
 from ..testing import FakeCluster
 from ..watch import ResilientWatch
 

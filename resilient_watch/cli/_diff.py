@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from .._cache.compression import Compressor, Entry
 from .._protocol.frames import dumps, loads
-from .._protocol.packing import Entry, Packer
 
 # A map's key, or a list's index or item name in a tuple of its own.
 Step = str | tuple[str | int]
@@ -31,7 +31,7 @@ class History:
 
     def __init__(self, secret: bool) -> None:
         self._secret = secret
-        self._packer = Packer()
+        self._packer = Compressor()
         self._known: dict[tuple[Any, Any], Entry] = {}
 
     def changes(self, event_type: str, obj: dict[str, Any]) -> list[str]:

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from .._blocking.threads import start_thread
+from .._transport.blocking.threads import start_thread
 from ._console import Console
 
 _QUIET_SECONDS = 1.0

@@ -10,7 +10,7 @@ from kubernetes.config import ConfigException
 from oauthlib.oauth2 import OAuth2Error  # type: ignore[import-untyped]
 
 from .._client.errors import classify
-from .._protocol.faults import EventTooLarge, Fault, ProtocolError
+from .._protocol.errors import EventTooLarge, ProtocolError, RequestError
 
 # What the network, the server or a renewal of credentials can cause. Anything else is a bug.
 REMOTE = (
@@ -28,7 +28,7 @@ REMOTE = (
 def explain(error: Exception) -> str:
     """The server's own words, or else the first cause, without the layers wrapped around it."""
     fault = classify(error, ())
-    if isinstance(fault, Fault) and fault.code:
+    if isinstance(fault, RequestError) and fault.code:
         phrase = http.client.responses.get(fault.code, "")
         answer = f"{fault.code} {phrase}".strip()
         if fault.code == 401:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._client.decoding import Event
-from .._protocol.faults import printable
+from .._protocol.errors import printable
 from ..watch import ResilientWatch
 from ._columns import Metadata, age, summary_type
 from ._console import EVENT_STYLES, Console

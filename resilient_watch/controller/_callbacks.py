@@ -7,7 +7,7 @@ import traceback
 from typing import Any
 
 from .._client.errors import summary
-from .._protocol.retries import logger
+from .._protocol.retry_policy import logger
 
 
 def require_function(name: str, function: Any, *parameters: str) -> None:

@@ -16,17 +16,17 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
-from .._blocking.threads import Bell, start_thread
 from .._protocol.status import Status
-from .._sharing.store import Key
-from ..informer import Informer
+from .._transport.blocking.threads import Waker, start_thread
+from ..informer._blocking import Informer
+from ..informer._store import Key
 from . import _triggers
 from ._callbacks import log_failure, require_function
-from ._caller import Caller
-from ._election import Candidate, LeaderElection
+from ._election import LeaderElection, LeaderElector
 from ._finalizer import Finalizer, Finalizing
 from ._informers import Informers, require_informer
 from ._queue import WorkQueue
+from ._rest import RestClient
 from ._signals import in_signal_handler, stopping_at_signals
 from ._transforms import require_kept
 from ._workers import Call, Workers
@@ -35,7 +35,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 _Self = TypeVar("_Self", bound="Controller[Any]")
 
-_TICK = 0.05  # Seconds between looks at what cannot ring the bell, while starting and stopping.
+_TICK = 0.05  # Seconds between looks at what cannot ring the waker, while starting and stopping.
 _IDLE_TICK = 0.5
 # True on the threads of any controller, which inherit it. These must never wait for a stop.
 _inside = contextvars.ContextVar("inside_controller", default=False)
@@ -92,15 +92,15 @@ class Controller(Generic[T]):
         require_function("reconcile", reconcile, "key", "obj")
         _check_options(workers, finalizer, election, shard)
         self._primary, self._reconcile, self._shard = informer, reconcile, shard
-        self._bell = Bell()
+        self._waker = Waker()
         self._queue = WorkQueue()
         self._workers = Workers(workers, self._queue, self._handle, self._may_work, self._fail)
         self._finalizing = Finalizing(finalizer, informer) if finalizer else None
-        self._candidate: Candidate | None = None
+        self._candidate: LeaderElector | None = None
         if election:
-            caller = Caller("LeaderElection", election.api_client, informer)
+            caller = RestClient("LeaderElection", election.api_client, informer)
             index = shard[0] if shard else None
-            self._candidate = Candidate(election, index, caller, self._bell.ring)
+            self._candidate = LeaderElector(election, index, caller, self._waker.wake)
         self._informers = Informers()
         awaited = self._finalizing.awaits if self._finalizing else lambda *_: False
         wanted = _triggers.Filter(informer, when)
@@ -245,7 +245,7 @@ class Controller(Generic[T]):
 
     def _ask_to_stop(self) -> None:
         self._stopping = True
-        self._bell.ring()
+        self._waker.wake()
 
     def _fail(self, error: BaseException) -> None:
         self._error = self._error or error
@@ -259,7 +259,7 @@ class Controller(Generic[T]):
         self._run()
         if self._error is not None:
             log_failure(
-                self._error, "the controller of %s has stopped", self._primary._query.plan.name
+                self._error, "the controller of %s has stopped", self._primary._query.config.name
             )
 
     def _run(self) -> None:
@@ -317,7 +317,7 @@ class Controller(Generic[T]):
     def _wait(self) -> bool:
         """Sleep a little. Returns whether to go on, or raises what has ended a part."""
         if not self._stopping:
-            self._bell.wait(_IDLE_TICK)
+            self._waker.wait(_IDLE_TICK)
         if self._stopping:
             return False
         self._informers.check()

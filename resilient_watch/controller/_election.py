@@ -20,11 +20,11 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import Any
 
-from .._blocking.threads import Bell, start_thread
-from .._protocol.faults import Fault
-from .._protocol.retries import logger
+from .._protocol.errors import RequestError
+from .._protocol.retry_policy import logger
 from .._protocol.selectors import is_subdomain
-from ._caller import Caller
+from .._transport.blocking.threads import Waker, start_thread
+from ._rest import RestClient
 
 _LONGEST_POLL = 2.0  # However long the lease, a released one is taken within this.
 _REMINDER = 60.0
@@ -72,11 +72,15 @@ class LeaderElection:
             raise ValueError(f"lease_seconds must be 1 or more, not {self.lease_seconds!r}")
 
 
-class Candidate:
+class LeaderElector:
     """One controller's part in an election, on a thread of its own."""
 
     def __init__(
-        self, election: LeaderElection, shard: int | None, caller: Caller, tell: Callable[[], None]
+        self,
+        election: LeaderElection,
+        shard: int | None,
+        caller: RestClient,
+        tell: Callable[[], None],
     ) -> None:
         """`tell` is called when the term begins, and when `error` is set."""
         self.error: Exception | None = None
@@ -91,10 +95,10 @@ class Candidate:
         self._lease: Any = None  # Our own last write, unless that is in doubt.
         self._seen: Any = None  # The spec at the last look.
         self._free_at = 0.0
-        self._failure: Fault | None = None
+        self._failure: RequestError | None = None
         self._warned_at = -math.inf
         self._may_hold = self._tried = self._lapsed = self._stopped = False
-        self._bell = Bell()
+        self._waker = Waker()
         self._thread: threading.Thread | None = None
 
     @property
@@ -110,7 +114,7 @@ class Candidate:
     def stop(self, release: bool) -> None:
         """`release` only if no call is running, since a standby will then start at once."""
         self._stopped = True
-        self._bell.ring()
+        self._waker.wake()
         if self._thread is not None:
             self._thread.join()
         if release and self._may_hold and self.error is None:
@@ -123,7 +127,7 @@ class Candidate:
             while not self._stopped:
                 self._check_term()
                 self._attempt()
-                self._bell.wait_until(lambda: self._stopped, self._pause())
+                self._waker.wait_until(lambda: self._stopped, self._pause())
         except Exception as error:
             self.error = error
             self._tell()
@@ -143,8 +147,8 @@ class Candidate:
     def _attempt(self) -> None:
         try:
             self._acquire_or_renew()
-        except Fault as fault:
-            if fault.refusal and not self._tried:  # A mistake in the set-up, not an outage.
+        except RequestError as fault:
+            if fault.permanent and not self._tried:  # A mistake in the set-up, not an outage.
                 raise fault.error from None
             if fault.code != 409:  # Another's write came first, and the next look will show it.
                 self._warn(fault)
@@ -152,7 +156,7 @@ class Candidate:
             self._failure, self._warned_at = None, -math.inf
         self._tried = True
 
-    def _warn(self, fault: Fault) -> None:
+    def _warn(self, fault: RequestError) -> None:
         self._failure = fault
         if (now := time.monotonic()) - self._warned_at >= _REMINDER:
             self._warned_at = now
@@ -191,13 +195,13 @@ class Candidate:
             lease = self._read()
             if lease and lease["spec"].get("holderIdentity") == self._identity:
                 self._write(lease, lease["spec"], "", 1)
-        except Fault as fault:
+        except RequestError as fault:
             logger.warning("%s was not released and will expire: %s", self._title, fault.describe())
 
     def _read(self) -> Any:
         try:
             return self._request("GET", self._path)
-        except Fault as fault:
+        except RequestError as fault:
             if fault.code != 404:
                 raise
             return None

@@ -14,15 +14,15 @@ from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
-from .._protocol.faults import Fault, dig
+from .._cache.compression import Entry
+from .._protocol.errors import RequestError, dig
 from .._protocol.frames import loads
-from .._protocol.packing import Entry
 from .._protocol.selectors import is_label_key
 from .._protocol.steps import group_url
-from .._sharing.store import Key
-from ..informer import Informer
+from ..informer._blocking import Informer
+from ..informer._store import Key
 from ._callbacks import require_function
-from ._caller import Caller
+from ._rest import RestClient
 from ._transforms import require_kept
 from ._workers import Call
 
@@ -65,13 +65,13 @@ class Finalizing:
         self._primary = primary
         self.refuse_selector()
         require_kept(primary, "a finalizer", "finalizers", "deletionTimestamp")
-        self.caller = Caller("Finalizer", finalizer.api_client, primary)
+        self.caller = RestClient("Finalizer", finalizer.api_client, primary)
         self._cleaned: dict[str, str | None] = {}  # Uids whose finalizer the cache still shows.
 
     def refuse_selector(self) -> None:
         """A wrapper's selector shows only once it has made a request."""
-        origin = self._primary._hub.machine.cursor.origin
-        if self._primary._query.plan.selective or (origin and origin.selectors):
+        origin = self._primary._hub.machine.cache.origin
+        if self._primary._query.config.selective or (origin and origin.selectors):
             raise ValueError(
                 "a finalizer cannot be used on an informer with a selector, since an object that "
                 "left the selector could never be deleted; filter in reconcile instead"
@@ -112,7 +112,7 @@ class Finalizing:
         patch = {"metadata": {"resourceVersion": entry.version, "finalizers": wanted}}
         try:
             stored = self.caller.request("PATCH", self._path(key), patch, _WRITE_SECONDS)
-        except Fault as fault:
+        except RequestError as fault:
             if fault.code == 409 or (fault.code == 404 and f'"{key.name}"' in fault.message):
                 return _EVENT_SECONDS
             raise
@@ -121,7 +121,7 @@ class Finalizing:
         return _EVENT_SECONDS
 
     def _path(self, key: Key) -> str:
-        origin = self._primary._hub.machine.cursor.origin
+        origin = self._primary._hub.machine.cache.origin
         assert origin is not None
         # Whatever comes before this is part of the client's host, as behind some proxies.
         group = re.sub(r".*(/api/v1|/apis/[^/]+/[^/]+)$", r"\1", group_url(origin.path))

@@ -3,11 +3,11 @@
 import threading
 from typing import Any
 
-from .._blocking.threads import Bell
 from .._protocol.status import Status, combine
-from .._sharing.feed import Feed
-from .._sharing.hub import Hub
-from ..informer import Informer, Subscription
+from .._transport.blocking.threads import Waker
+from ..informer._blocking import Informer, Subscription
+from ..informer._shared import SharedInformer
+from ..informer._subscriber import Subscriber
 from ._triggers import Dispatch
 
 # How many controllers use each informer that a controller started. The last one stops it.
@@ -27,7 +27,7 @@ class Informers:
     def __init__(self) -> None:
         self._routes: list[tuple[Informer[Any], Dispatch]] = []
         self._borrowed: list[Informer[Any]] = []
-        self._hubs: list[Hub] = []  # An informer that is started again has a new one.
+        self._hubs: list[SharedInformer] = []  # An informer that is started again has a new one.
         self._subscriptions: list[Subscription] = []
 
     def route(self, informer: Informer[Any], dispatch: Dispatch) -> None:
@@ -54,7 +54,7 @@ class Informers:
         for hub in self._hubs:
             if hub.closed:
                 raise hub.error or RuntimeError(
-                    f"the informer of {hub.machine.plan.name} was stopped before its controller"
+                    f"the informer of {hub.machine.config.name} was stopped before its controller"
                 )
 
     def wait_for_sync(self, seconds: float) -> bool:
@@ -65,14 +65,14 @@ class Informers:
     def follow(self) -> None:
         """Returns once the present objects are dispatched, so each key starts with one call."""
         for informer, dispatch in self._routes:
-            bell = Bell()
-            feed = Feed(informer._hub, informer._resync, bell.ring)
+            waker = Waker()
+            feed = Subscriber(informer._hub, informer._resync, waker.wake)
             try:
                 for _ in range(len(informer.store)):
                     if (change := feed.next()) is not None:
                         dispatch(change)
             finally:
-                self._subscriptions.append(Subscription(feed, bell, dispatch))
+                self._subscriptions.append(Subscription(feed, waker, dispatch))
 
     def unfollow(self) -> None:
         while self._subscriptions:

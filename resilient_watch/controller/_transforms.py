@@ -3,8 +3,8 @@
 import copy
 from typing import Any
 
-from .._protocol.faults import dig
-from ..informer import Informer
+from .._protocol.errors import dig
+from ..informer._blocking import Informer
 
 _TIME = "2000-01-01T00:00:00Z"
 _METADATA = {
@@ -35,7 +35,7 @@ class _Blank(dict[Any, Any]):
 
 def require_kept(informer: Informer[Any], user: str, *fields: str) -> None:
     """Try the transform on a sample, and refuse it unless these metadata fields come through."""
-    if (transform := informer._query.plan.options.transform) is None:
+    if (transform := informer._query.config.transform) is None:
         return
     needs = (
         f"{user} needs the informer's transform to keep metadata.{' and metadata.'.join(fields)}"

@@ -7,12 +7,12 @@ the same shape whether the informer gives models, dicts or Structs.
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
-from .._protocol.cursor import MODIFIED, Change
-from .._protocol.faults import dig
+from .._cache.cache import MODIFIED, Change
+from .._cache.compression import Entry
+from .._protocol.errors import dig
 from .._protocol.frames import loads
-from .._protocol.packing import Entry
-from .._sharing.store import Key
-from ..informer import Informer
+from ..informer._blocking import Informer
+from ..informer._store import Key
 from ._callbacks import log_failure, require_function
 
 When = Callable[[Any, Any], object]
@@ -100,7 +100,7 @@ def owners_in(primary: Informer[Any]) -> Mapper:
 
     def owners(child: str, entry: Entry) -> Iterator[str]:
         hub, namespace = primary._hub, Key(child).namespace
-        kind = hub.machine.cursor.kind
+        kind = hub.machine.cache.kind
         ours = kind and _group_kind(*kind)
         for owner in dig(loads(entry.body()), "metadata", "ownerReferences") or ():
             if ours in (None, _group_kind(owner["apiVersion"], owner["kind"])):

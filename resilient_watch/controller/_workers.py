@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from .._blocking.threads import start_thread
-from .._protocol.faults import Fault
-from .._sharing.store import Key
+from .._protocol.errors import RequestError
+from .._transport.blocking.threads import start_thread
+from ..informer._store import Key
 from ._callbacks import log_failure, seconds_until_again
 from ._queue import WorkQueue
 
@@ -87,7 +87,7 @@ class Workers:
             self._queue.done(key, self._handle(key, tally.call))
         except Exception as error:
             pause = self._queue.failed(key)
-            cause = error.error if isinstance(error, Fault) else error
+            cause = error.error if isinstance(error, RequestError) else error
             log_failure(cause, "reconciling %r failed and will be retried in %.1f s", key, pause)
             tally.failures += 1
         finally:

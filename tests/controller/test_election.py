@@ -7,8 +7,8 @@ import pytest
 from kubernetes.client import ApiException
 
 from resilient_watch import Controller, LeaderElection, LeadershipLost
-from resilient_watch._protocol.faults import Fault
-from resilient_watch.controller._caller import Caller
+from resilient_watch._protocol.errors import RequestError
+from resilient_watch.controller._rest import RestClient
 from tests.controller.tools import Gate, Recorder, config_maps, writes
 from tests.support.leaks import no_leaks
 from tests.support.objects import config_map
@@ -159,8 +159,8 @@ def test_a_role_without_leases_is_an_error_at_once(real, namespace):
 @pytest.mark.client
 @pytest.mark.parametrize(("code", "requests"), [(429, 1), (503, 1), (401, 2)])
 def test_a_request_has_no_hidden_retries(fake, code, requests):
-    caller = Caller("test", None, config_maps(fake))
-    with fake.fail(code, retry_after=30), pytest.raises(Fault) as raised:
+    caller = RestClient("test", None, config_maps(fake))
+    with fake.fail(code, retry_after=30), pytest.raises(RequestError) as raised:
         caller.request("GET", "/api/v1/namespaces/default", None, 10)
     caller.close()
     assert (raised.value.code, len(fake.requests)) == (code, requests)
@@ -171,8 +171,8 @@ def test_a_request_ends_on_time_even_if_renewing_credentials_hangs(fake):
     api, gate = fake.client(token="old"), Gate()
     api.configuration.refresh_api_key_hook = lambda configuration: gate(None, None)
     with no_leaks():
-        with pytest.raises(Fault) as raised:
-            Caller("test", api, None).request("DELETE", "/api/v1/namespaces/none", None, 0.1)
+        with pytest.raises(RequestError) as raised:
+            RestClient("test", api, None).request("DELETE", "/api/v1/namespaces/none", None, 0.1)
         gate.open()
-    assert raised.value.silence
+    assert raised.value.timed_out
     assert not fake.requests

@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resilient_watch._protocol.cursor import Change
-from resilient_watch._protocol.packing import Entry
-from resilient_watch._sharing import mailbox
+from resilient_watch._cache.cache import Change
+from resilient_watch._cache.compression import Entry
+from resilient_watch.informer import _queue as mailbox
 
 ACTIONS = st.lists(
     st.tuples(
@@ -21,7 +21,7 @@ ACTIONS = st.lists(
 @given(ACTIONS)
 def test_merged_changes_converge_in_bounded_space_and_old_is_what_was_last_taken(actions):
     truth, folded, states = {}, {}, {}
-    box = mailbox.Mailbox(lambda: None)
+    box = mailbox.SubscriberQueue(lambda: None)
 
     def take():
         if (change := box.take()) and change.key:

@@ -6,7 +6,7 @@ import time
 from kubernetes import client
 
 from resilient_watch import Informer
-from resilient_watch._sharing.mailbox import LIMIT
+from resilient_watch.informer._queue import LIMIT
 from tests.support.leaks import no_leaks
 from tests.support.objects import config_map, facts
 from tests.support.waiting import eventually

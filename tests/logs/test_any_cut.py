@@ -7,10 +7,10 @@ from datetime import timedelta, timezone
 
 import pytest
 
-from resilient_watch._protocol.faults import Fault
-from resilient_watch._protocol.logs.machine import LogMachine
-from resilient_watch._protocol.plan import Plan
-from resilient_watch._protocol.status import Vitals
+from resilient_watch._protocol.config import Config
+from resilient_watch._protocol.errors import RequestError
+from resilient_watch._protocol.logs.follower import LogFollower
+from resilient_watch._protocol.status import Stats
 from resilient_watch._protocol.steps import Open, Origin, Read, Wait
 from tests.support.kubelet import RECORD_SIZE, SECOND, Log, Reader
 
@@ -102,14 +102,14 @@ class World:
         self.reader, self.pending, self.cut, self.fault = None, b"", None, None
         if step.target == "pod":
             if not self.tells:
-                return Fault(Exception("forbidden"), 403)
+                return RequestError(Exception("forbidden"), 403)
             self.pending = self.pod()
             return Origin("", "", ())
         assert self.private or "since_time" not in step.params
         log = self.next_log or self.log
         if step.params.get("previous"):
             if not self.next_log:
-                return Fault(Exception("no previous run"), 400)
+                return RequestError(Exception("no previous run"), 400)
             log = self.log
         elif self.next_log and not self.lines:
             # With no line to go by, a restart just after the look at the pod goes unseen.
@@ -135,12 +135,12 @@ class World:
             if not self.pending and not self.reader.finished:
                 self.sleep(min([until, *(self.future or ())[:1]]) - self.now + 1e-6)
                 if self.now >= until and self.reader.caught_up:
-                    return Fault.of_silence(timeout)
+                    return RequestError.of_timeout(timeout)
         if self.cut == 0:
             if self.fault == "silence":
                 self.sleep(timeout)
-                return Fault.of_silence(timeout)
-            return b"" if self.fault == "node" else Fault(ConnectionResetError())
+                return RequestError.of_timeout(timeout)
+            return b"" if self.fault == "node" else RequestError(ConnectionResetError())
         size = min(self.rng.choice([7, 100, 5000, 99999]), self.cut or 99999)
         data, self.pending = self.pending[:size], self.pending[size:]
         if self.cut:
@@ -148,8 +148,8 @@ class World:
         return data
 
     def follow(self):
-        plan = Plan("log", None, private=self.private, log=self.asked)
-        steps = LogMachine(plan, True, Vitals(), lambda: self.now, self.rng).run()
+        config = Config(name="log", private=self.private, log=self.asked)
+        steps = LogFollower(config, True, Stats(), lambda: self.now, self.rng).run()
         self.lines, reply = [], None
         while self.now < 2000 and not self.excused:
             try:

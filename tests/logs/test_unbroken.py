@@ -8,7 +8,7 @@ import pytest
 from kubernetes.client import CoreV1Api
 
 from resilient_watch import ResilientWatch, aio
-from resilient_watch._protocol.faults import EventTooLarge
+from resilient_watch._protocol.errors import EventTooLarge
 from tests.logs.stage import PACKAGES, scenario
 from tests.support import manual
 from tests.support.kubelet import Kubelet

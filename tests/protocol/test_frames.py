@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from resilient_watch._protocol import frames
-from resilient_watch._protocol.faults import Fault
+from resilient_watch._protocol.errors import RequestError
 from resilient_watch._protocol.frames import Lines, PageReader, parse_event
 from tests.support.pieces import SIZES, pieces
 
@@ -57,7 +57,7 @@ def test_a_damaged_line_is_an_event_only_if_it_is_still_json(data, obj, parse):
     line[start : start + data.draw(st.integers(0, 9))] = data.draw(st.binary(max_size=3))
     try:
         name, body, _, _ = parse_event(bytes(line), parse)
-    except Fault as fault:
+    except RequestError as fault:
         assert "no watch event" in str(fault.error)
     else:
         assert json.loads(line.decode("utf-8", "replace")) == {

@@ -1,6 +1,6 @@
 import random
 
-from resilient_watch._protocol.packing import Entry, Packer
+from resilient_watch._cache.compression import Compressor, Entry
 
 
 def pack(packer, bodies, population):
@@ -11,7 +11,7 @@ def pack(packer, bodies, population):
 
 
 def test_objects_that_change_shape_become_small_again_and_old_ones_stay_readable():
-    packer, kept = Packer(), []
+    packer, kept = Compressor(), []
     for shape in range(4):
         common = random.Random(shape).randbytes(2000).hex().encode()
         bodies = [common + b"%d" % index for index in range(1500)]
@@ -23,18 +23,18 @@ def test_objects_that_change_shape_become_small_again_and_old_ones_stay_readable
 
 def test_objects_that_never_compress_do_not_pile_up_dictionaries():
     rng = random.Random(1)
-    entries = pack(Packer(), (rng.randbytes(4000) for _ in range(12_000)), 100)
+    entries = pack(Compressor(), (rng.randbytes(4000) for _ in range(12_000)), 100)
     assert len({entry.dictionary for entry in entries} - {None}) <= 3
 
 
 def test_a_few_chance_fits_do_not_keep_a_useless_dictionary_growing():
     rng = random.Random(1)
     bodies = (rng.randbytes(2000) if index % 20 else b"x" * 2000 for index in range(10_000))
-    assert len(pack(Packer(), bodies, 200)[0].dictionary.samples) < 30_000
+    assert len(pack(Compressor(), bodies, 200)[0].dictionary.samples) < 30_000
 
 
 def test_a_new_shape_is_learned_even_after_a_long_time_of_random_objects():
-    rng, packer = random.Random(1), Packer()
+    rng, packer = random.Random(1), Compressor()
     noise = pack(packer, (rng.randbytes(2000) for _ in range(10_000)), 200)
     assert len(noise[0].dictionary.samples) < 20_000
     common = rng.randbytes(1600)  # Too little of each for a ninefold saving.

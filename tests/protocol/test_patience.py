@@ -8,11 +8,11 @@ import random
 import pytest
 import tenacity
 
-from resilient_watch._protocol.cursor import Change, Cursor
-from resilient_watch._protocol.machine import WatchMachine
-from resilient_watch._protocol.plan import Options, Plan
-from resilient_watch._protocol.status import Vitals
+from resilient_watch._cache.cache import Cache, Change
+from resilient_watch._protocol.config import Config
+from resilient_watch._protocol.status import Stats
 from resilient_watch._protocol.steps import Open, Read, Wait
+from resilient_watch._protocol.watcher import Watcher
 from tests.simulation.history import ORIGIN, Refused, fault
 
 EMPTY_LIST = json.dumps({"kind": "XList", "metadata": {"resourceVersion": "5"}}).encode()
@@ -21,10 +21,10 @@ EMPTY_LIST = json.dumps({"kind": "XList", "metadata": {"resourceVersion": "5"}})
 class Run:
     """A quiet server. `refuse(now, step)` gives the code to fail with, or None."""
 
-    def __init__(self, refuse, seconds, **plan):
+    def __init__(self, refuse, seconds, **config):
         self.now, self.opens, self.waits, self.reads, self.raised_at = 0.0, [], [], [], None
-        plan = Plan("things", lambda code, _: Refused(code), **plan)
-        machine = WatchMachine(plan, Cursor(), Vitals(), lambda: self.now, random.Random(1))
+        config = Config(name="things", api_error=lambda code, _: Refused(code), **config)
+        machine = Watcher(config, Cache(), Stats(), lambda: self.now, random.Random(1))
         steps, reply, body = machine.run(), None, []
         while self.now < seconds:
             try:
@@ -74,9 +74,9 @@ def test_a_synced_informer_retries_refusals_for_ever_unless_told_otherwise():
     def refuse(now, step):
         return 403 if now > 1 else None
 
-    assert Run(refuse, 10_000, informer=True).raised_at is None
-    options = Options(give_up=tenacity.stop_after_delay(100))
-    assert 100 < Run(refuse, 10_000, informer=True, options=options).raised_at < 140
+    assert Run(refuse, 10_000, retry_forever=True).raised_at is None
+    give_up = tenacity.stop_after_delay(100)
+    assert 100 < Run(refuse, 10_000, retry_forever=True, give_up=give_up).raised_at < 140
 
 
 def test_backoff_starts_afresh_after_a_healthy_watch():
@@ -88,7 +88,7 @@ def test_each_watch_ends_before_the_silence_limit_with_jitter_and_lists_get_65_s
     run = Run(lambda now, step: None, 2000)
     assert len(set(run.watch_seconds())) > 2
     assert max(run.watch_seconds()) < run.reads[-1] < 30
-    assert Run(lambda now, step: None, 1, silence=2).opens[0].timeout == 65
+    assert Run(lambda now, step: None, 1, idle_timeout=2).opens[0].timeout == 65
 
 
 def test_without_list_each_unproven_watch_lasts_twice_as_long_up_to_ten_minutes():

@@ -4,13 +4,13 @@ import json
 import random
 from collections import deque
 
-from resilient_watch._protocol.cursor import Change, Cursor
-from resilient_watch._protocol.faults import Fault
+from resilient_watch._cache.cache import Cache, Change
+from resilient_watch._protocol.config import Config
+from resilient_watch._protocol.errors import RequestError
 from resilient_watch._protocol.frames import parse_json
-from resilient_watch._protocol.machine import WatchMachine
-from resilient_watch._protocol.plan import Plan
-from resilient_watch._protocol.status import Vitals
+from resilient_watch._protocol.status import Stats
 from resilient_watch._protocol.steps import Open, Origin, Read, Wait
+from resilient_watch._protocol.watcher import Watcher
 from tests.support.model import Model, line, status
 from tests.support.objects import facts
 
@@ -29,7 +29,7 @@ class Refused(Exception):
 
 
 def fault(code, body=None, retry_after=None):
-    return Fault(Refused(code), code, body, retry_after)
+    return RequestError(Refused(code), code, body, retry_after)
 
 
 class Server:
@@ -81,7 +81,7 @@ class Server:
             return None
         self.now += 0.5 * self.mishap(0.2)  # A slow connection, or a credential plugin.
         sent, reply = self.now, self._open(step)
-        if "_continue" not in step.params or isinstance(reply, Fault):
+        if "_continue" not in step.params or isinstance(reply, RequestError):
             self.requests.append(sent)
             assert len(self.requests) < 6 or sent - self.requests[0] >= 1, "too many requests"
         return reply
@@ -90,7 +90,7 @@ class Server:
         if self.mishap(0.5):
             if self.rng.random() < 0.1:
                 self.now += step.timeout
-                return Fault.of_silence(step.timeout)
+                return RequestError.of_timeout(step.timeout)
             code = self.rng.choice([0, 0, 401, 429, 500, 503])
             return fault(code, retry_after=self.rng.choice([None, 0, 2]) if code == 429 else None)
         query = {_WIRE_NAMES.get(name, name): value for name, value in step.params.items()}
@@ -140,7 +140,7 @@ class Server:
             return fault(0)
         if kind == "silence":
             self.now += timeout
-            return Fault.of_silence(timeout)
+            return RequestError.of_timeout(timeout)
         if kind == "close":
             self.losses += bool(watch) / 2.5  # It takes several to look like an expired version.
             return b""
@@ -209,8 +209,8 @@ class Consumer:
         else:
             self.state[name] = (uid, version, value)
 
-    def note_position(self, cursor):
-        if cursor.adrift or (position := int(cursor.position)) == self.position:
+    def note_position(self, cache):
+        if cache.adrift or (position := int(cache.position)) == self.position:
             return
         assert self.matches(position), "resource_version is not safe to resume from"
         self.position, self.server.losses = position, 0
@@ -223,7 +223,7 @@ class Consumer:
         return self.state == {name: tuple(rest) for name, *rest in objects}
 
 
-def run_history(seed, machine_type=WatchMachine):
+def run_history(seed, machine_type=Watcher):
     """Raises AssertionError if a promise is broken. Returns how many events were checked."""
     rng = random.Random(seed)
     server = Server(rng, may_list=rng.random() < 0.85)
@@ -236,33 +236,36 @@ def run_history(seed, machine_type=WatchMachine):
         "parse": rng.choice([None, parse_json]),
     }
 
-    def begin(cursor, version=None):
+    def begin(cache, version=None):
         server.requests.clear()
-        plan = Plan(
-            "model", lambda code, _: Refused(code), version=version or cursor.position, **shape
+        config = Config(
+            name="model",
+            api_error=lambda code, _: Refused(code),
+            version=version or cache.position,
+            **shape,
         )
-        machine = machine_type(plan, cursor, Vitals(), lambda: server.now, rng)
+        machine = machine_type(config, cache, Stats(), lambda: server.now, rng)
         return machine, machine.run(), None
 
-    machine, steps, reply = begin(Cursor())
+    machine, steps, reply = begin(Cache())
     for count in range(CHAOS_STEPS + CALM_STEPS):
-        cursor = machine.cursor
+        cache = machine.cache
         if count == CHAOS_STEPS:
             server.chaos = 0
-        if not server.chaos and not cursor.adrift and consumer.matches():
+        if not server.chaos and not cache.adrift and consumer.matches():
             return events
         server.churn()
         try:
             step, reply = steps.send(reply), None
         except (Refused, TimeoutError) as error:  # The consumer then tries again.
-            assert error.args == (401,) or not machine.vitals.reached, "gave up on a passing fault"
+            assert error.args == (401,) or not machine.stats.reached, "gave up on a passing fault"
             if consumer.position is None:
                 consumer = Consumer(server)
-            machine, steps, reply = begin(cursor.copy() if consumer.position else Cursor())
+            machine, steps, reply = begin(cache.copy() if consumer.position else Cache())
             continue
         if not isinstance(step, Change):
             settled = server.may_list and not (
-                cursor.adrift or server.hold_history or server.hold_writes
+                cache.adrift or server.hold_history or server.hold_writes
             )
             if (
                 isinstance(step, Read)
@@ -278,18 +281,18 @@ def run_history(seed, machine_type=WatchMachine):
         if step.key:
             consumer.receive(step)
             events += 1
-        consumer.note_position(cursor)
-        server.hold_history &= not cursor.complete
-        if step.key and cursor.position and server.mishap(0.2):
+        consumer.note_position(cache)
+        server.hold_history &= not cache.complete
+        if step.key and cache.position and server.mishap(0.2):
             # A new process has only the version. It is promised everything while history lasts.
             if (
                 server.may_list
-                and not cursor.adrift
+                and not cache.adrift
                 and consumer.position >= server.model.compacted
                 and rng.random() < 0.5
             ):
                 server.hold_history = True
-                machine, steps, reply = begin(Cursor(), cursor.position)
+                machine, steps, reply = begin(Cache(), cache.position)
             else:
-                machine, steps, reply = begin(cursor.copy())
+                machine, steps, reply = begin(cache.copy())
     raise AssertionError("no convergence")

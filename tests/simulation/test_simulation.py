@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resilient_watch._protocol.faults import Fault
-from resilient_watch._protocol.machine import WatchMachine
+from resilient_watch._protocol.errors import RequestError
+from resilient_watch._protocol.watcher import Watcher
 from tests.simulation.history import run_history
 
 
@@ -13,7 +13,7 @@ def test_every_promise_holds_in_any_history(seed):
     run_history(seed)  # Its assertions are the properties.
 
 
-class ResumesFromAnObjectsVersion(WatchMachine):
+class ResumesFromAnObjectsVersion(Watcher):
     def _read_listing(self, version):
         listing = yield from super()._read_listing(version)
         for entry in listing.objects.values():
@@ -21,17 +21,17 @@ class ResumesFromAnObjectsVersion(WatchMachine):
         return listing
 
 
-class InfersFromAPartialList(WatchMachine):
+class InfersFromAPartialList(Watcher):
     def _read_list_page(self, listing, version):
         try:
             yield from super()._read_list_page(listing, version)
-        except Fault:
+        except RequestError:
             if not listing.token:
                 raise
             listing.token = None
 
 
-class MovesThePositionBeforeTheDifference(WatchMachine):
+class MovesThePositionBeforeTheDifference(Watcher):
     def _list(self):
         steps, reply = super()._list(), None
         while True:
@@ -49,12 +49,12 @@ class MovesThePositionBeforeTheDifference(WatchMachine):
         return listing
 
 
-class NeverProbes(WatchMachine):
+class NeverProbes(Watcher):
     def _probe(self, version):
         yield from ()
 
 
-class TrustsReusedVersions(WatchMachine):
+class TrustsReusedVersions(Watcher):
     def _unchanged(self, entry, body, head):
         return (entry.uid, entry.version) == (head.metadata.uid, head.metadata.resource_version)
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resilient_watch._blocking.chunks import read_chunks
+from resilient_watch._transport.blocking.chunks import read_chunks
 from tests.support.pieces import SIZES, pieces
 
 CHUNKS = st.lists(st.binary(min_size=1, max_size=40) | st.sampled_from([b"0\r\n\r\n", b"a\n"]))

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from ..faults import dig
+from ..errors import dig
 
 _STATUSES = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
 

@@ -1,1 +1,0 @@
-"""What the blocking and the asyncio public classes have in common."""

@@ -1,0 +1,1 @@
+"""What both `ResilientWatch` classes have in common. No I/O."""

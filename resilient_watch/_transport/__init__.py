@@ -1,0 +1,1 @@
+"""Carries out the steps of a state machine. The two drivers have matching files."""

@@ -1,0 +1,6 @@
+"""A local copy of a collection, with its store, indexes and subscribers."""
+
+from ._blocking import Informer, Subscription, wait_for
+from ._store import Key, NotSynced, Store
+
+__all__ = ["Informer", "Key", "NotSynced", "Store", "Subscription", "wait_for"]

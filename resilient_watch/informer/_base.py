@@ -1,0 +1,130 @@
+"""The part of `Informer` that does no I/O."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, Protocol, TypeVar
+
+from .._cache.cache import ADDED, DELETED, MODIFIED, Change
+from .._client import packages
+from .._client.arguments import read_query
+from .._client.decoding import Decoder, Event
+from .._client.query import Query
+from .._protocol.config import Config
+from .._protocol.retry_policy import logger
+from .._protocol.status import Status
+from ._indexer import IndexFunc
+from ._shared import SharedInformer
+from ._store import Store
+
+T = TypeVar("T")
+Handler = Callable[..., object]
+_OPTIONS = ("metadata_only", "transform", "backoff", "give_up", "on_error")
+
+
+class ListOf(Protocol[T]):
+    """What a typed list function returns."""
+
+    items: list[T]
+
+
+class CustomList(Protocol):
+    """A list function of `CustomObjectsApi`, which declares only that it returns an object."""
+
+    def __call__(self, group: str, version: str, *args: Any, **kwargs: Any) -> object: ...
+
+
+def read_arguments(
+    func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
+) -> tuple[Query, Decoder]:
+    """For those who want the present state of a collection, and so always start with a listing."""
+    options = Config(**{name: kwargs.pop(name) for name in _OPTIONS if name in kwargs})
+    return_type = kwargs.pop("return_type", None)
+    query = read_query(func, args, kwargs, options, asynchronous)
+    if query.is_log:
+        raise TypeError("a pod log is no collection; follow it with ResilientWatch().stream()")
+    if query.config.lifetime is not None:
+        raise TypeError(
+            "timeout_seconds is not taken here; an informer runs until stop(), "
+            "and wait_for takes timeout"
+        )
+    query.config = dataclasses.replace(query.config, version=None, initial_events=None)
+    if not query.config.deserialize:
+        return query, Decoder(query.package, None)
+    return query, Decoder(query.package, return_type or packages.item_type(query.package, func))
+
+
+class BaseInformer(Generic[T]):
+    store: Store[T]
+    """The objects, by key. Reading it before the first sync raises `NotSynced`."""
+
+    _runner: object
+
+    def _set_up(
+        self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
+    ) -> None:
+        self._indexers: Mapping[str, IndexFunc] = kwargs.pop("indexes", None) or {}
+        self._resync: float | None = kwargs.pop("resync", None)
+        self._compact: bool = kwargs.pop("compact", True)
+        if not isinstance(self._indexers, Mapping) or not all(
+            map(callable, self._indexers.values())
+        ):
+            raise TypeError("indexes must be a dict from names to functions of an object")
+        if not isinstance(self._resync, int | float | None) or not 0 <= (self._resync or 0) < 1e8:
+            raise ValueError(f"resync must be a number of seconds, not {self._resync!r}")
+        self._query, self._decoder = read_arguments(func, args, kwargs, asynchronous)
+
+    def _new_hub(self, settled: Callable[[], object]) -> None:
+        config = dataclasses.replace(self._query.config, keep_labels=True, retry_forever=True)
+        decode = self._decoder.object
+        self._hub = SharedInformer(
+            config, decode, dict(self._indexers), compact=self._compact, settled=settled
+        )
+        if hasattr(self, "store"):
+            self.store._hub = self._hub
+        else:
+            self.store = Store(self._hub, decode)
+
+    @property
+    def status(self) -> Status:
+        """How the informer is doing. Safe to read from any thread."""
+        return self._hub.status()
+
+    @property
+    def running(self) -> bool:
+        """Whether it has been started, and has neither been stopped nor failed."""
+        return self._runner is not None and not self._hub.closed
+
+    def _sync_result(self) -> bool:
+        if self._hub.error is not None:
+            raise self._hub.error
+        return self._hub.synced
+
+    def _event(self, change: Change) -> Event:
+        event = self._decoder.event(change)
+        assert event is not None
+        if change.type == MODIFIED and change.old is not None:
+            event["old_object"] = self._decoder.object(change.old)
+        return event
+
+    def _dispatcher(
+        self, on_add: Handler | None, on_update: Handler | None, on_delete: Handler | None
+    ) -> Callable[[Change], object]:
+        """Calls the handler for a change. It decodes nothing that no handler takes."""
+        handlers = {ADDED: on_add, MODIFIED: on_update, DELETED: on_delete}
+        if not all(handler is None or callable(handler) for handler in handlers.values()):
+            raise TypeError("on_add, on_update and on_delete must be functions")
+        decode = self._decoder.object
+
+        def dispatch(change: Change) -> object:
+            handler, entry = handlers[change.type], change.entry
+            if handler is None or entry is None:
+                return None
+            if change.type == MODIFIED:
+                return handler(decode(change.old or entry), decode(entry))
+            return handler(decode(entry))
+
+        return dispatch
+
+
+def log_handler_error(change: Change) -> None:
+    logger.exception("a handler failed for %s %r", change.type, change.key)

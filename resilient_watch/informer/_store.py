@@ -1,0 +1,131 @@
+"""The read-only view of an informer's objects."""
+
+from collections.abc import Callable, Hashable, ItemsView, Iterator, Mapping, ValuesView
+from typing import Any, TypeVar
+
+from .._cache.compression import Entry
+from .._protocol.frames import loads
+from .._protocol.selectors import parse_labels
+from ._shared import SharedInformer
+
+T = TypeVar("T")
+
+
+class NotSynced(RuntimeError):
+    """The store was read before the first sync, when an empty answer would have been wrong."""
+
+
+class Key(str):
+    """A string of the form "namespace/name", or "name" for a kind without namespaces.
+
+    >>> Key("default/web-0").namespace, Key("default/web-0").name
+    ('default', 'web-0')
+    """
+
+    __slots__ = ()
+
+    @property
+    def namespace(self) -> str | None:
+        return self.rpartition("/")[0] or None
+
+    @property
+    def name(self) -> str:
+        return self.rpartition("/")[2]
+
+
+class Store(Mapping[Key, T]):
+    """A read-only mapping from keys to objects, safe to read and iterate from any thread.
+
+    Each read decodes a private object, unless the informer has `compact=False`. An iteration sees
+    the store as it was when the iteration began.
+
+    >>> pods.store["default/web-0"]
+    >>> pods.store.select(namespace="default", label_selector="tier in (web,db)")
+    """
+
+    def __init__(self, hub: SharedInformer, decode: Callable[[Entry], T]) -> None:
+        self._hub = hub
+        self._decode = decode
+
+    def __getitem__(self, key: str) -> T:
+        return self._decode(self._entries()[key])
+
+    def get(self, key: str, default: Any = None) -> T | Any:
+        entry = self._entries().get(key)
+        return default if entry is None else self._decode(entry)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._entries()
+
+    def __len__(self) -> int:
+        return len(self._entries())
+
+    def __iter__(self) -> Iterator[Key]:
+        return map(Key, self._snapshot())
+
+    def items(self) -> ItemsView[Key, T]:
+        return _Items(self)
+
+    def values(self) -> ValuesView[T]:
+        return _Values(self)
+
+    def __repr__(self) -> str:
+        return f"<Store of {len(self)} objects>" if self._hub.synced else "<Store, not synced>"
+
+    def select(self, namespace: str | None = None, label_selector: str | None = None) -> list[T]:
+        """The objects in `namespace` whose labels match, as the server would pick them.
+
+        A selector that the server would refuse is a `ValueError`.
+        """
+        matches = parse_labels(label_selector or "").matches
+        objects = self._snapshot()
+        entries = list(objects.values())
+        if namespace:
+            prefix = namespace + "/"
+            entries = [entry for key, entry in objects.items() if key.startswith(prefix)]
+        if label_selector:
+            distinct = {entry.labels for entry in entries}
+            chosen = {labels for labels in distinct if matches(loads(labels) or {})}
+            entries = [entry for entry in entries if entry.labels in chosen]
+        return list(map(self._decode, entries))
+
+    def by_index(self, index: str, value: Hashable) -> list[T]:
+        """The objects for which the index function named `index` returned `value`."""
+        hub = self._hub
+        if index not in hub.indexers:
+            raise KeyError(f"no index named {index!r}; this informer has {list(hub.indexers)}")
+        with hub.lock:
+            objects = self._entries()
+            entries = [objects[key] for key in hub.tables.filed.get((index, value), ())]
+        return list(map(self._decode, entries))
+
+    def _entries(self) -> dict[str, Entry]:
+        hub = self._hub
+        if not hub.machine.stats.synced:
+            raise NotSynced(
+                "the informer has not synced; use it in a `with` block, or call start() and "
+                "wait_for_sync() before reading its store"
+            ) from hub.error
+        return hub.tables.objects
+
+    def _snapshot(self) -> dict[str, Entry]:
+        with self._hub.lock:
+            return self._entries().copy()
+
+
+class _Items(ItemsView[Key, T]):
+    _mapping: Store[T]
+
+    def __iter__(self) -> Iterator[tuple[Key, T]]:
+        objects = self._mapping._snapshot()
+        return zip(map(Key, objects), map(self._mapping._decode, objects.values()), strict=True)
+
+
+class _Values(ValuesView[T]):
+    _mapping: Store[T]
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self._mapping._decode, self._mapping._snapshot().values())
+
+    def __contains__(self, value: object) -> bool:
+        return any(value == other for other in self)

@@ -1,0 +1,67 @@
+"""The part of `wait_for` that does no I/O."""
+
+import dataclasses
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .._cache.cache import DELETED, SYNCED, Change
+from .._protocol.selectors import with_name
+from .._protocol.steps import Steps
+from .._stream.stream import Stream
+from ._base import read_arguments
+
+Until = Callable[[Any], object]
+
+
+class Waiter:
+    """A plain stream underneath, so that no state is ever merged away."""
+
+    def __init__(
+        self,
+        func: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        name: str | None,
+        timeout: float | None,
+        asynchronous: bool,
+    ) -> None:
+        query, decoder = read_arguments(func, args, kwargs, asynchronous)
+        if timeout is not None and not timeout >= 0:
+            raise ValueError(f"timeout must be 0 or more, or None, not {timeout!r}")
+        if name is not None:
+            if not name or "/" in name:
+                raise ValueError(f"name must be an object's name without a namespace, not {name!r}")
+            sent = query.kwargs
+            sent["field_selector"] = with_name(sent.get("field_selector"), name)
+        query.config = dataclasses.replace(query.config, lifetime=timeout)
+        self.stream = Stream(query, decoder)
+        self._name = name
+        self._timeout = timeout
+        self._absent = False
+
+    def run(self) -> Steps[None]:
+        """Ends only by raising."""
+        started, cause = time.monotonic(), None
+        try:
+            yield from self.stream.machine.run()
+        except Exception as error:
+            if self._timeout is None or time.monotonic() - started < self._timeout:
+                raise
+            cause = error
+        what = self.stream.query.config.name + (f" {self._name!r}" if self._name else "")
+        why = f"; the watch was failing with {type(cause).__name__}" if cause else ""
+        raise TimeoutError(
+            f"{what}: the condition was not met in {self._timeout} s{why}"
+        ) from cause
+
+    def present(self, change: Change) -> list[Any] | None:
+        """The state to show to `until`, in a list since it may be None."""
+        event = self.stream.present(change)
+        if event is not None and change.type != DELETED:
+            self._absent = False
+            return [event["object"]]
+        if self._name and change.type in (DELETED, SYNCED) and not self._absent:
+            self._absent = not self.stream.cache.objects
+            return [None] if self._absent else None
+        return None
