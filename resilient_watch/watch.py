@@ -8,11 +8,11 @@ from kubernetes import client
 from kubernetes.watch import Watch
 
 from ._client.decoding import Event
+from ._stream.blocking import SharedConnection
 from ._stream.stream import Stream
 from ._stream.watch import BaseWatch
 from ._transport.blocking.connection import Connection
 from ._transport.blocking.driver import Multiplexer, Performer, drive
-from ._transport.blocking.runner import SharedConnection
 
 
 class ResilientWatch(BaseWatch, Watch):

@@ -5,7 +5,7 @@
 ...         print(event["type"], event["object"].metadata.name)
 """
 
-from .informer import Informer, Subscription, wait_for
+from ..informer._asyncio import Informer, Subscription, wait_for
 from .watch import ResilientWatch
 
 __all__ = ["Informer", "ResilientWatch", "Subscription", "wait_for"]

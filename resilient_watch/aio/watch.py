@@ -4,11 +4,11 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, TypeVar
 
+from .._stream.asyncio import SharedConnection
 from .._stream.stream import Stream
 from .._stream.watch import BaseWatch
 from .._transport.asyncio.connection import Connection
 from .._transport.asyncio.driver import Multiplexer, Outputs, Performer, Run, drive
-from .._transport.asyncio.runner import SharedConnection
 
 _Self = TypeVar("_Self", bound="ResilientWatch")
 

@@ -1,7 +1,8 @@
 """The part of `Informer` that does no I/O."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
 from .._cache.cache import ADDED, DELETED, MODIFIED, Change
@@ -62,6 +63,7 @@ class BaseInformer(Generic[T]):
     def _set_up(
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
     ) -> None:
+        self._lock = threading.RLock()
         self._indexers: Mapping[str, IndexFunc] = kwargs.pop("indexes", None) or {}
         self._resync: float | None = kwargs.pop("resync", None)
         self._compact: bool = kwargs.pop("compact", True)
@@ -72,6 +74,12 @@ class BaseInformer(Generic[T]):
         if not isinstance(self._resync, int | float | None) or not 0 <= (self._resync or 0) < 1e8:
             raise ValueError(f"resync must be a number of seconds, not {self._resync!r}")
         self._query, self._decoder = read_arguments(func, args, kwargs, asynchronous)
+
+    def _start(self) -> None:
+        raise NotImplementedError
+
+    def stop(self) -> Awaitable[None] | None:
+        raise NotImplementedError
 
     def _new_hub(self, settled: Callable[[], object]) -> None:
         config = dataclasses.replace(self._query.config, keep_labels=True, retry_forever=True)

@@ -10,16 +10,31 @@ from typing import Any, Literal, TypeVar, overload
 
 from .._cache.cache import Change
 from .._client.decoding import Event
+from .._client.query import Query
 from .._transport.blocking.connection import Connection
 from .._transport.blocking.driver import drive
-from .._transport.blocking.runner import Runner
 from .._transport.blocking.threads import Waker, join, start_thread
 from ._base import BaseInformer, CustomList, ListOf, log_handler_error
+from ._shared import SharedInformer
 from ._subscriber import Subscriber
 from ._waiting import Until, Waiter
 
 T = TypeVar("T")
 _Self = TypeVar("_Self", bound="Informer[Any]")
+
+
+class Runner:
+    """A hub at work on a background thread."""
+
+    def __init__(self, hub: SharedInformer, query: Query) -> None:
+        self.hub = hub
+        self._line = Connection(query)
+        self._thread = start_thread(list, drive(hub.run(), self._line, lambda output: None))
+
+    def stop(self) -> None:
+        self._line.stop()
+        join(self._thread, 1)  # Longer only if it is in the caller's own code.
+        self.hub.close()
 
 
 class Subscription:
@@ -109,7 +124,6 @@ class Informer(BaseInformer[T]):
     ) -> None: ...
     def __init__(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self._set_up(func, args, kwargs, asynchronous=False)
-        self._lock = threading.RLock()
         self._runner: Runner | None = None
         self._subscriptions: weakref.WeakSet[Subscription] = weakref.WeakSet()
         self._reset()
@@ -120,6 +134,9 @@ class Informer(BaseInformer[T]):
 
     def start(self) -> None:
         """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
+        self._start()
+
+    def _start(self) -> None:
         with self._lock:
             if not self.running:
                 if self._hub.closed:
@@ -215,7 +232,7 @@ def wait_for(
     >>> wait_for(v1.list_namespaced_pod, "default", name="web-0", until=lambda pod: pod is None)
     """
     waiter = Waiter(func, args, kwargs, name, timeout, asynchronous=False)
-    states = drive(waiter.run(), Connection(waiter.stream.query), waiter.present)
+    states = drive(waiter.run(), Connection(waiter.query), waiter.present)
     with contextlib.closing(states):
         for (state,) in states:
             if until(state):

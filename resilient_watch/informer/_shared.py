@@ -7,12 +7,13 @@ Invariants:
 - A subscriber's opening snapshot and its later changes meet with no gap and no overlap.
 """
 
+import math
 import random
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 from .._cache.cache import ADDED, DELETED, MODIFIED, SYNCED, Cache, Change
 from .._cache.compression import Entry
@@ -20,10 +21,20 @@ from .._client.errors import summary
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
 from .._protocol.status import Stats, Status
-from .._protocol.steps import Step, Steps, YieldPoint
+from .._protocol.steps import Open, Step, Steps, YieldPoint
 from .._protocol.watcher import Watcher
 from ._indexer import Indexer, IndexFunc, IndexKeys, file
 from ._queue import SubscriberQueue
+
+
+class Sink(Protocol):
+    """A subscriber's queue, or a listener."""
+
+    @property
+    def put(self) -> Callable[[Change], object]: ...
+    @property
+    def close(self) -> Callable[[], object]: ...
+    def put_snapshot(self, changes: Iterator[Change]) -> None: ...
 
 
 class SharedInformer:
@@ -42,14 +53,17 @@ class SharedInformer:
         self.lock = threading.RLock()
         self.error: Exception | None = None
         self.closed = False
+        self.users = 0  # The handles that started it, or that came while one of those held it.
+        self.listed_at = -math.inf  # When the store's latest listing was asked for.
+        self._asked_at = -math.inf  # The same, for a listing that may still be under way.
         self.indexers = indexers or {}
         self._decode = decode if indexers or not compact else None
         self._compact = compact
         self._settled = settled
-        self._mailboxes: tuple[SubscriberQueue, ...] = ()
+        self._mailboxes: tuple[Sink, ...] = ()
         self._staged: Indexer | None = None
         self._listed: deque[Change] = deque()
-        self._owed: tuple[SubscriberQueue, ...] = ()  # Those who have yet to get `_listed`.
+        self._owed: tuple[Sink, ...] = ()  # Those who have yet to get `_listed`.
 
     @property
     def synced(self) -> bool:
@@ -65,6 +79,8 @@ class SharedInformer:
             while True:
                 step, reply = steps.send(reply), None
                 if isinstance(step, Step):
+                    if _asks_for_the_present(step):
+                        self._asked_at = time.monotonic()
                     reply = yield step
                 elif step.listed:
                     yield from self._stage(step)
@@ -86,19 +102,21 @@ class SharedInformer:
         self._settled()
 
     def subscribe(self, wake: Callable[[], object]) -> SubscriberQueue:
-        mailbox = SubscriberQueue(wake)
+        self.attach(queue := SubscriberQueue(wake))
+        return queue
+
+    def attach(self, mailbox: Sink) -> None:
         with self.lock:
             if self.closed:
                 mailbox.close()
-                return mailbox
+                return
             objects, cache = self.tables.objects.copy(), self.machine.cache
             mailbox.put_snapshot(Change(ADDED, key, entry) for key, entry in objects.items())
             if self.synced:
                 mailbox.put(Change(SYNCED, position=None if cache.adrift else cache.position))
             self._mailboxes += (mailbox,)
-        return mailbox
 
-    def unsubscribe(self, mailbox: SubscriberQueue) -> None:
+    def unsubscribe(self, mailbox: Sink) -> None:
         """What the mailbox then holds leads to the tables as they are now."""
         with self.lock:
             for change in self._listed if mailbox in self._owed else ():
@@ -132,6 +150,8 @@ class SharedInformer:
         with self.lock:
             self.tables.apply(change, filing)
             self.machine.commit(change)
+            if change.type == SYNCED:
+                self.listed_at = self._asked_at
             for mailbox in self._mailboxes:
                 mailbox.put(change)
         if change.type == SYNCED:
@@ -151,6 +171,7 @@ class SharedInformer:
             self.machine.cache.objects = staged.objects
             self.machine.stats.events += len(self._listed)
             self.machine.commit(synced)
+            self.listed_at = self._asked_at
             self._listed.append(synced)
             self._owed = self._mailboxes
         self._settled()
@@ -164,6 +185,13 @@ class SharedInformer:
         with self.lock:
             self._owed = ()
             self._listed.clear()
+
+
+def _asks_for_the_present(step: Step) -> bool:
+    """Whether it begins a consistent list, or a watch that opens with every object."""
+    if not isinstance(step, Open) or step.target not in ("list", "watch"):
+        return False
+    return not (step.params.get("resource_version") or step.params.get("_continue"))
 
 
 def _resynced(objects: dict[str, Entry]) -> Iterator[Change]:

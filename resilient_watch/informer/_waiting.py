@@ -1,21 +1,23 @@
 """The part of `wait_for` that does no I/O."""
 
 import dataclasses
+import random
 import time
 from collections.abc import Callable
 from typing import Any
 
-from .._cache.cache import DELETED, SYNCED, Change
+from .._cache.cache import DELETED, SYNCED, Cache, Change
 from .._protocol.selectors import with_name
+from .._protocol.status import Stats
 from .._protocol.steps import Steps
-from .._stream.stream import Stream
+from .._protocol.watcher import Watcher
 from ._base import read_arguments
 
 Until = Callable[[Any], object]
 
 
 class Waiter:
-    """A plain stream underneath, so that no state is ever merged away."""
+    """It has a watcher of its own and no queue, so that no state is ever merged away."""
 
     def __init__(
         self,
@@ -35,7 +37,10 @@ class Waiter:
             sent = query.kwargs
             sent["field_selector"] = with_name(sent.get("field_selector"), name)
         query.config = dataclasses.replace(query.config, lifetime=timeout)
-        self.stream = Stream(query, decoder)
+        config = dataclasses.replace(query.config, parse=decoder.parser)
+        self.query = query
+        self._decoder = decoder
+        self._watcher = Watcher(config, Cache(), Stats(), time.monotonic, random.Random())
         self._name = name
         self._timeout = timeout
         self._absent = False
@@ -44,12 +49,12 @@ class Waiter:
         """Ends only by raising."""
         started, cause = time.monotonic(), None
         try:
-            yield from self.stream.machine.run()
+            yield from self._watcher.run()
         except Exception as error:
             if self._timeout is None or time.monotonic() - started < self._timeout:
                 raise
             cause = error
-        what = self.stream.query.config.name + (f" {self._name!r}" if self._name else "")
+        what = self.query.config.name + (f" {self._name!r}" if self._name else "")
         why = f"; the watch was failing with {type(cause).__name__}" if cause else ""
         raise TimeoutError(
             f"{what}: the condition was not met in {self._timeout} s{why}"
@@ -57,11 +62,12 @@ class Waiter:
 
     def present(self, change: Change) -> list[Any] | None:
         """The state to show to `until`, in a list since it may be None."""
-        event = self.stream.present(change)
+        event = self._decoder.event(change)
+        self._watcher.commit(change)
         if event is not None and change.type != DELETED:
             self._absent = False
             return [event["object"]]
         if self._name and change.type in (DELETED, SYNCED) and not self._absent:
-            self._absent = not self.stream.cache.objects
+            self._absent = not self._watcher.cache.objects
             return [None] if self._absent else None
         return None

@@ -10,15 +10,33 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from .._cache.cache import Change
 from .._client.decoding import Event
+from .._client.query import Query
 from .._transport.asyncio.connection import Connection, resolved
 from .._transport.asyncio.driver import Outputs, Turns, Waker, drive, end_tasks
-from .._transport.asyncio.runner import Runner
-from ..informer._base import BaseInformer, CustomList, ListOf, log_handler_error
-from ..informer._subscriber import Subscriber
-from ..informer._waiting import Until, Waiter
+from ._base import BaseInformer, CustomList, ListOf, log_handler_error
+from ._shared import SharedInformer
+from ._subscriber import Subscriber
+from ._waiting import Until, Waiter
 
 T = TypeVar("T")
 _Self = TypeVar("_Self", bound="Informer[Any]")
+
+
+class Runner:
+    """A hub at work in a background task."""
+
+    def __init__(self, hub: SharedInformer, query: Query) -> None:
+        self.hub = hub
+        self._line = Connection(query)
+        self._task = asyncio.create_task(self._run(), name="resilient-watch")
+
+    async def _run(self) -> None:
+        await anext(Outputs(drive(self.hub.run(), self._line, lambda output: None)), None)
+
+    async def stop(self) -> None:
+        self._line.stop()
+        self.hub.close()
+        await asyncio.wait([self._task])
 
 
 class Reader(Generic[T]):
@@ -136,6 +154,9 @@ class Informer(BaseInformer[T]):
 
     async def start(self) -> None:
         """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
+        self._start()
+
+    def _start(self) -> None:
         if not self.running:
             if self._hub.closed:
                 self._reset()
@@ -203,7 +224,7 @@ async def wait_for(
     >>> await wait_for(v1.list_namespaced_pod, "default", name="web-0", until=lambda p: p is None)
     """
     waiter = Waiter(func, args, kwargs, name, timeout, asynchronous=True)
-    states = drive(waiter.run(), Connection(waiter.stream.query), waiter.present)
+    states = drive(waiter.run(), Connection(waiter.query), waiter.present)
     async with contextlib.aclosing(states):
         async for (state,) in Outputs(states):
             if await resolved(until(state)):

@@ -1,0 +1,127 @@
+"""What a controller, or an informer that follows another, may use of an informer."""
+
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+from .._cache.cache import Change
+from .._cache.compression import Entry
+from .._protocol.steps import Origin
+from ._subscriber import Subscriber
+
+if TYPE_CHECKING:
+    from ._base import BaseInformer
+
+T = TypeVar("T")
+
+
+class Progress(NamedTuple):
+    """What one of an informer's watches asks for, and how far the store has got with it."""
+
+    origin: Origin | None = None  # Server, path and selectors, once a request was answered.
+    kind: tuple[str, str] | None = None  # The objects' apiVersion and kind, once known.
+    version: str | None = None  # The store shows every write up to this one.
+    listed_at: float = -math.inf  # It also shows every write made before this `time.monotonic()`.
+
+
+class Listener:
+    """Stands where a subscriber's queue would, and calls a function instead."""
+
+    def __init__(self, on_change: Callable[[Change], object], on_end: Callable[[], object]) -> None:
+        self.put, self.close = on_change, on_end
+
+    def put_snapshot(self, changes: Iterator[Change]) -> None:
+        for change in changes:
+            self.put(change)
+
+
+class InformerHandle(Generic[T]):
+    """One user's hold on a blocking or asyncio informer. No method waits, but for `release`.
+
+    `acquire` ties it to one run. If the informer is stopped and started again, it stays `ended`.
+    """
+
+    def __init__(self, informer: "BaseInformer[T]") -> None:
+        query = informer._query
+        self.informer = informer
+        self.name = query.config.name
+        self.api_client = query.api_client  # None if a wrapper hides it.
+        self.transform = query.config.transform
+        self.selective = query.config.selective  # A wrapper's selector shows only in `progress`.
+        self.resync = informer._resync
+        self.decode: Callable[[Entry], T] = informer._decoder.object
+        self._run = informer._hub
+        self._counted = False
+        self._listeners: list[Listener] = []
+
+    def acquire(self) -> None:
+        """Start the informer, unless it is running. For asyncio, call this on its loop."""
+        with self.informer._lock:
+            self._counted = not self.informer.running or self.informer._hub.users > 0
+            self.informer._start()
+            self._run = self.informer._hub
+            self._run.users += self._counted
+
+    def release(self) -> Awaitable[None] | None:
+        """End the listeners. The last user stops an informer that `acquire` started.
+
+        For asyncio, await the result unless it is None.
+        """
+        while self._listeners:
+            self._run.unsubscribe(self._listeners.pop())
+        with self.informer._lock:
+            counted, self._counted = self._counted, False
+            self._run.users -= counted
+            if counted and not self._run.users and self._run is self.informer._hub:
+                self._run.close()
+                return self.informer.stop()
+        return None
+
+    @property
+    def synced(self) -> bool:
+        return self._run.synced
+
+    @property
+    def ended(self) -> bool:
+        return self._run.closed
+
+    @property
+    def error(self) -> Exception | None:
+        """What ended it, unless that was a stop."""
+        return self._run.error
+
+    def listen(
+        self, on_change: Callable[[Change], object], on_end: Callable[[], object] = lambda: None
+    ) -> None:
+        """Call `on_change` with each present object as ADDED, and then with every change.
+
+        The store already shows the change. One without a key only moves the version, and one of
+        type SYNCED ends a listing. A bad object's has `error`. Both functions run with the store
+        locked, on the informer's thread or loop, so they must neither wait nor raise.
+        """
+        self._listeners.append(listener := Listener(on_change, on_end))
+        self._run.attach(listener)
+
+    def subscribe(self, wake: Callable[[], object]) -> Subscriber:
+        """A queue of changes to objects, with resyncs, for work that is too slow for `listen`."""
+        return Subscriber(self._run, self.resync, wake)
+
+    def entry(self, key: str) -> Entry | None:
+        """The last good state of an object."""
+        return self._run.tables.objects.get(key)
+
+    def rejection(self, key: str) -> Change | None:
+        """The latest change to a bad object, whose `error` says what is wrong. Otherwise None."""
+        rejected: dict[str, Change] = getattr(self._run.machine.cache, "rejected", {})
+        return rejected.get(key)
+
+    @property
+    def namespaces(self) -> list[str | None]:
+        """The namespace of each watch, with `namespaces=`. Otherwise there is one watch: [None]."""
+        return [None]
+
+    def progress(self, namespace: str | None = None) -> Progress | None:
+        """That of the only watch, or with `namespaces=`, that of this namespace if it has one."""
+        with self._run.lock:
+            cache = self._run.machine.cache
+            return Progress(cache.origin, cache.kind, cache.position, self._run.listed_at)
