@@ -11,11 +11,11 @@ from ..informer._queue import SubscriberQueue
 from ..informer._shared import SharedInformer
 
 
-class _HasHub(Protocol):
-    hub: SharedInformer
+class _Runner(Protocol):
+    informer: SharedInformer
 
 
-R = TypeVar("R", bound=_HasHub)
+R = TypeVar("R", bound=_Runner)
 
 
 def share_key(query: Query, auth: Any) -> Hashable:
@@ -49,7 +49,7 @@ class Registry(Generic[R]):
         lock, shares = self._ours()
         with lock:
             for share in shares:
-                if share.key == key and not share.runner.hub.closed:
+                if share.key == key and not share.runner.informer.closed:
                     break
             else:
                 config = dataclasses.replace(query.config, lifetime=None)
@@ -59,7 +59,7 @@ class Registry(Generic[R]):
 
     def leave(self, runner: R, mailbox: SubscriberQueue) -> bool:
         """Whether that was the last user, who must then stop the runner."""
-        runner.hub.unsubscribe(mailbox)
+        runner.informer.unsubscribe(mailbox)
         lock, shares = self._ours()
         with lock:
             for index, share in enumerate(shares):

@@ -82,24 +82,24 @@ class SharedStream:
 
     def _extension(self, hub: SharedInformer, started: float) -> float:
         """A first listing that keeps arriving is waited for."""
-        machine = hub.machine
+        machine = hub.watcher
         if hub.synced or machine.streamed or machine.retries.failure is not None:
             return started
         return max(started, machine.stats.contact or started) + LIST_GRACE
 
     def _failure(self, hub: SharedInformer) -> Exception | None:
-        failure = hub.machine.failure()
-        if failure is None and not (hub.synced or hub.machine.streamed):
+        failure = hub.watcher.failure()
+        if failure is None and not (hub.synced or hub.watcher.streamed):
             return RequestError.of_timeout(LIST_GRACE).error
         return failure
 
     def _vanished(self, hub: SharedInformer, change: Change, first: bool) -> Steps[None]:
         """Deletions of what an earlier stream of the same watch left the caller believing."""
         known = self.cache.objects
-        if self.cache.origin != hub.machine.cache.origin:
+        if self.cache.origin != hub.watcher.cache.origin:
             known.clear()
         if change.type == SYNCED or (first and hub.synced):
-            present = {} if change.type == SYNCED else hub.tables.objects
+            present = {} if change.type == SYNCED else hub.indexer.objects
             for key in [key for key in known if key not in present]:
                 yield Change(DELETED, key, known[key], known[key], inferred=True)
         old = known.get(change.key)
@@ -110,7 +110,7 @@ class SharedStream:
         if self._final is None:
             with hub.lock:
                 hub.unsubscribe(mailbox)
-                self._final = hub.tables.objects.copy()
+                self._final = hub.indexer.objects.copy()
         return self._final
 
     def _finish(
@@ -127,13 +127,13 @@ class SharedStream:
                 objects.pop(change.key, None)
             else:
                 objects[change.key] = change.old
-        cache, theirs = self.cache, hub.machine.cache
+        cache, theirs = self.cache, hub.watcher.cache
         if theirs.origin in (None, cache.origin):
             objects = cache.objects | objects
         cache.objects, cache.origin = objects, theirs.origin or cache.origin
         cache.complete, cache.unsure, cache.has_listed = True, True, theirs.has_listed
         self.stats = dataclasses.replace(
-            hub.machine.stats, synced=self.stats.synced, events=self.stats.events
+            hub.watcher.stats, synced=self.stats.synced, events=self.stats.events
         )
         if error is not None:
             self.stats.alive, self.stats.last_error = False, error

@@ -27,8 +27,8 @@ class BaseSharedConnection(Generic[R]):
         self, key: Hashable, start: Callable[[SharedInformer, Query], R]
     ) -> tuple[SharedInformer, SubscriberQueue]:
         runner = self._registry.enter(key, self._query, start)
-        self._joined = runner, runner.hub.subscribe(self._waker.wake)
-        return runner.hub, self._joined[1]
+        self._joined = runner, runner.informer.subscribe(self._waker.wake)
+        return runner.informer, self._joined[1]
 
     def _leave(self) -> R | None:
         """The runner, if this was its last user, who must then stop it."""

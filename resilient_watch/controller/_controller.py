@@ -225,7 +225,7 @@ class Controller(Generic[T]):
             self._queue.add(key, urgent=urgent, afresh=afresh)
 
     def _handle(self, key: Key, call: Call) -> float | None:
-        entry = self._primary._hub.tables.objects.get(key)
+        entry = self._primary._run.indexer.objects.get(key)
 
         def reconcile() -> float | None:
             obj = None if entry is None else self._primary._decoder.object(entry)

@@ -70,7 +70,7 @@ class Finalizing:
 
     def refuse_selector(self) -> None:
         """A wrapper's selector shows only once it has made a request."""
-        origin = self._primary._hub.machine.cache.origin
+        origin = self._primary._run.watcher.cache.origin
         if self._primary._query.config.selective or (origin and origin.selectors):
             raise ValueError(
                 "a finalizer cannot be used on an informer with a selector, since an object that "
@@ -101,7 +101,7 @@ class Finalizing:
                 return again
             self._cleaned[key] = entry.uid
         # Updates that came during the cleanup may have been filtered, so take the latest.
-        latest = self._primary._hub.tables.objects.get(key)
+        latest = self._primary._run.indexer.objects.get(key)
         if latest is None or latest.uid != entry.uid:
             return None
         return self._write(key, latest, present=False)
@@ -121,7 +121,7 @@ class Finalizing:
         return _EVENT_SECONDS
 
     def _path(self, key: Key) -> str:
-        origin = self._primary._hub.machine.cache.origin
+        origin = self._primary._run.watcher.cache.origin
         assert origin is not None
         # Whatever comes before this is part of the client's host, as behind some proxies.
         group = re.sub(r".*(/api/v1|/apis/[^/]+/[^/]+)$", r"\1", group_url(origin.path))

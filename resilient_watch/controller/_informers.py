@@ -43,7 +43,7 @@ class Informers:
                     informer.start()
                     _users[informer] = _users.get(informer, 0) + 1
                     self._borrowed.append(informer)
-                self._hubs.append(informer._hub)
+                self._hubs.append(informer._run)
 
     @property
     def intact(self) -> bool:
@@ -54,7 +54,7 @@ class Informers:
         for hub in self._hubs:
             if hub.closed:
                 raise hub.error or RuntimeError(
-                    f"the informer of {hub.machine.config.name} was stopped before its controller"
+                    f"the informer of {hub.watcher.config.name} was stopped before its controller"
                 )
 
     def wait_for_sync(self, seconds: float) -> bool:
@@ -66,7 +66,7 @@ class Informers:
         """Returns once the present objects are dispatched, so each key starts with one call."""
         for informer, dispatch in self._routes:
             waker = Waker()
-            feed = Subscriber(informer._hub, informer._resync, waker.wake)
+            feed = Subscriber(informer._run, informer._resync, waker.wake)
             try:
                 for _ in range(len(informer.store)):
                     if (change := feed.next()) is not None:

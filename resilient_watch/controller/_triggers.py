@@ -99,14 +99,14 @@ def owners_in(primary: Informer[Any]) -> Mapper:
     """
 
     def owners(child: str, entry: Entry) -> Iterator[str]:
-        hub, namespace = primary._hub, Key(child).namespace
-        kind = hub.machine.cache.kind
+        hub, namespace = primary._run, Key(child).namespace
+        kind = hub.watcher.cache.kind
         ours = kind and _group_kind(*kind)
         for owner in dig(loads(entry.body()), "metadata", "ownerReferences") or ():
             if ours in (None, _group_kind(owner["apiVersion"], owner["kind"])):
                 # A reference does not say whether its kind has namespaces.
                 candidates = f"{namespace}/{owner['name']}", owner["name"]
-                yield from filter(hub.tables.objects.__contains__, candidates)
+                yield from filter(hub.indexer.objects.__contains__, candidates)
 
     return owners
 

@@ -13,7 +13,7 @@ from .._client.decoding import Event
 from .._client.query import Query
 from .._transport.asyncio.connection import Connection, resolved
 from .._transport.asyncio.driver import Outputs, Turns, Waker, drive, end_tasks
-from ._base import BaseInformer, CustomList, ListOf, log_handler_error
+from ._base import FOREVER, BaseInformer, CustomList, ListOf, log_handler_error
 from ._shared import SharedInformer
 from ._subscriber import Subscriber
 from ._waiting import Until, Waiter
@@ -23,65 +23,71 @@ _Self = TypeVar("_Self", bound="Informer[Any]")
 
 
 class Runner:
-    """A hub at work in a background task."""
+    """A shared informer at work in a background task."""
 
-    def __init__(self, hub: SharedInformer, query: Query) -> None:
-        self.hub = hub
-        self._line = Connection(query)
+    def __init__(self, informer: SharedInformer, query: Query) -> None:
+        self.informer = informer
+        self._connection = Connection(query)
         self._task = asyncio.create_task(self._run(), name="resilient-watch")
 
     async def _run(self) -> None:
-        await anext(Outputs(drive(self.hub.run(), self._line, lambda output: None)), None)
+        with self.informer.running() as steps:
+            await anext(
+                Outputs(drive(steps, self._connection, lambda output: None)),
+                None,
+            )
 
     async def stop(self) -> None:
-        self._line.stop()
-        self.hub.close()
+        self._connection.stop()
+        self.informer.close()
         await asyncio.wait([self._task])
 
 
 class Reader(Generic[T]):
     """A subscriber's changes. Unlike a generator, it goes on after a wait that was cancelled."""
 
-    def __init__(self, feed: Subscriber, waker: Waker, present: Callable[[Change], T]) -> None:
-        self._feed, self._waker, self._present = feed, waker, present
+    def __init__(
+        self, subscriber: Subscriber, waker: Waker, present: Callable[[Change], T]
+    ) -> None:
+        self._subscriber, self._waker, self._present = subscriber, waker, present
         self._turns = Turns()
-        weakref.finalize(self, feed.cancel)
+        weakref.finalize(self, subscriber.cancel)
 
     def __aiter__(self) -> "Reader[T]":
         return self
 
     async def __anext__(self) -> T:
-        feed = self._feed
-        while not feed.over:
+        subscriber = self._subscriber
+        while not subscriber.ended:
             if time.monotonic() > self._turns.until:
                 await self._turns.give_way()
-            if (change := feed.next()) is not None:
+            if (change := subscriber.next()) is not None:
                 return self._present(change)
-            if not feed.over:
-                await self._waker.wait(feed.patience())
+            if not subscriber.ended:
+                await self._waker.wait(subscriber.timeout())
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
         """Unsubscribe. Dropping the reader does that too."""
-        self._feed.cancel()
+        self._subscriber.cancel()
 
 
 class Subscription:
     """Handlers at work in a task of their own."""
 
     def __init__(
-        self, feed: Subscriber, waker: Waker, dispatch: Callable[[Change], object]
+        self, subscriber: Subscriber, waker: Waker, dispatch: Callable[[Change], object]
     ) -> None:
-        self._feed = feed
+        self._subscriber = subscriber
         self._task = asyncio.create_task(self._run(waker, dispatch), name="resilient-watch")
 
     def cancel(self) -> None:
         """Call no more handlers. One that is running, such as the caller, may finish."""
-        self._feed.cancel()
+        self._subscriber.cancel()
 
     async def _run(self, waker: Waker, dispatch: Callable[[Change], object]) -> None:
         with contextlib.suppress(Exception):  # The informer's fatal error, which it has logged.
-            async with contextlib.aclosing(Reader(self._feed, waker, lambda c: c)) as changes:
+            async with contextlib.aclosing(Reader(self._subscriber, waker, lambda c: c)) as changes:
                 async for change in changes:
                     try:
                         await resolved(dispatch(change))
@@ -143,29 +149,21 @@ class Informer(BaseInformer[T]):
         **kwargs: Any,
     ) -> None: ...
     def __init__(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        self._set_up(func, args, kwargs, asynchronous=True)
+        super().__init__(func, args, kwargs, asynchronous=True)
         self._runner: Runner | None = None
         self._tasks: set[asyncio.Task[None]] = set()
-        self._reset()
-
-    def _reset(self) -> None:
-        self._settled = asyncio.Event()
-        self._new_hub(self._settled.set)
 
     async def start(self) -> None:
         """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
         self._start()
 
-    def _start(self) -> None:
-        if not self.running:
-            if self._hub.closed:
-                self._reset()
-            self._runner = Runner(self._hub, self._query)
+    def _launch(self, run: SharedInformer) -> None:
+        self._runner = Runner(run, self._query)
 
     async def stop(self) -> None:
         """Close the connection and cancel every handler. The store keeps its last state."""
         runner, self._runner = self._runner, None
-        self._hub.close()
+        self._run.close()
         try:
             if runner is not None:
                 await runner.stop()
@@ -174,9 +172,10 @@ class Informer(BaseInformer[T]):
 
     async def wait_for_sync(self, timeout: float | None = None) -> bool:
         """Whether the store has synced: False after `timeout` or `stop()`. Raises a fatal error."""
-        with contextlib.suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._settled.wait(), timeout)
-        return self._sync_result()
+        waker, seconds = Waker(), FOREVER if timeout is None else timeout
+        with self._awaiting_sync(waker.wake) as run:
+            await waker.wait_until(lambda: run.synced or run.closed, seconds)
+        return run.synced
 
     async def __aenter__(self: _Self) -> _Self:
         await self.start()
@@ -199,7 +198,7 @@ class Informer(BaseInformer[T]):
         """As the blocking informer's, but a handler may be a coroutine function."""
         dispatch, waker = self._dispatcher(on_add, on_update, on_delete), Waker()
         subscription = Subscription(
-            Subscriber(self._hub, self._resync, waker.wake), waker, dispatch
+            Subscriber(self._run, self._resync, waker.wake), waker, dispatch
         )
         self._tasks.add(subscription._task)
         subscription._task.add_done_callback(self._tasks.discard)
@@ -208,7 +207,7 @@ class Informer(BaseInformer[T]):
     def events(self) -> Reader[Event]:
         """Yield each current object as `ADDED`, and then each change, until `stop()`."""
         waker = Waker()
-        return Reader(Subscriber(self._hub, self._resync, waker.wake), waker, self._event)
+        return Reader(Subscriber(self._run, self._resync, waker.wake), waker, self._event)
 
 
 async def wait_for(

@@ -1,8 +1,9 @@
 """The part of `Informer` that does no I/O."""
 
+import contextlib
 import dataclasses
 import threading
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any, Generic, Protocol, TypeVar
 
 from .._cache.cache import ADDED, DELETED, MODIFIED, Change
@@ -13,12 +14,13 @@ from .._client.query import Query
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
 from .._protocol.status import Status
-from ._indexer import IndexFunc
-from ._shared import SharedInformer
+from ._indexer import Indexing
+from ._shared import Phase, SharedInformer
 from ._store import Store
 
 T = TypeVar("T")
 Handler = Callable[..., object]
+FOREVER = 1e8  # Seconds. Timers overflow not far beyond.
 _OPTIONS = ("metadata_only", "transform", "backoff", "give_up", "on_error")
 
 
@@ -37,7 +39,7 @@ class CustomList(Protocol):
 def read_arguments(
     func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
 ) -> tuple[Query, Decoder]:
-    """For those who want the present state of a collection, and so always start with a listing."""
+    """The arguments of an informer or `wait_for`. Both always start from the present state."""
     options = Config(**{name: kwargs.pop(name) for name in _OPTIONS if name in kwargs})
     return_type = kwargs.pop("return_type", None)
     query = read_query(func, args, kwargs, options, asynchronous)
@@ -58,54 +60,61 @@ class BaseInformer(Generic[T]):
     store: Store[T]
     """The objects, by key. Reading it before the first sync raises `NotSynced`."""
 
-    _runner: object
-
-    def _set_up(
+    def __init__(
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
     ) -> None:
-        self._lock = threading.RLock()
-        self._indexers: Mapping[str, IndexFunc] = kwargs.pop("indexes", None) or {}
+        indexes, compact = kwargs.pop("indexes", None) or {}, kwargs.pop("compact", True)
         self._resync: float | None = kwargs.pop("resync", None)
-        self._compact: bool = kwargs.pop("compact", True)
-        if not isinstance(self._indexers, Mapping) or not all(
-            map(callable, self._indexers.values())
-        ):
+        if not isinstance(indexes, Mapping) or not all(map(callable, indexes.values())):
             raise TypeError("indexes must be a dict from names to functions of an object")
         if not isinstance(self._resync, int | float | None) or not 0 <= (self._resync or 0) < 1e8:
             raise ValueError(f"resync must be a number of seconds, not {self._resync!r}")
         self._query, self._decoder = read_arguments(func, args, kwargs, asynchronous)
-
-    def _start(self) -> None:
-        raise NotImplementedError
-
-    def stop(self) -> Awaitable[None] | None:
-        raise NotImplementedError
-
-    def _new_hub(self, settled: Callable[[], object]) -> None:
-        config = dataclasses.replace(self._query.config, keep_labels=True, retry_forever=True)
-        decode = self._decoder.object
-        self._hub = SharedInformer(
-            config, decode, dict(self._indexers), compact=self._compact, settled=settled
-        )
-        if hasattr(self, "store"):
-            self.store._hub = self._hub
-        else:
-            self.store = Store(self._hub, decode)
+        self._config = dataclasses.replace(self._query.config, keep_labels=True, retry_forever=True)
+        self._indexing = Indexing(self._decoder.object, dict(indexes), compact)
+        self._lock = threading.RLock()
+        self.store = Store(SharedInformer(self._config, self._indexing))
 
     @property
     def status(self) -> Status:
         """How the informer is doing. Safe to read from any thread."""
-        return self._hub.status()
+        return self._run.status()
 
     @property
     def running(self) -> bool:
         """Whether it has been started, and has neither been stopped nor failed."""
-        return self._runner is not None and not self._hub.closed
+        return self._run.phase is Phase.RUNNING
 
-    def _sync_result(self) -> bool:
-        if self._hub.error is not None:
-            raise self._hub.error
-        return self._hub.synced
+    def stop(self) -> Awaitable[None] | None:
+        raise NotImplementedError
+
+    def _launch(self, run: SharedInformer) -> None:
+        raise NotImplementedError
+
+    @property
+    def _run(self) -> SharedInformer:
+        """The latest run, which is the one that the store shows."""
+        return self.store._run
+
+    def _start(self) -> None:
+        with self._lock:
+            if self._run.closed:
+                self.store._run = SharedInformer(self._config, self._indexing)
+            if self._run.phase is Phase.NEW:
+                self._run.phase = Phase.RUNNING
+                self._launch(self._run)
+
+    @contextlib.contextmanager
+    def _awaiting_sync(self, wake: Callable[[], object]) -> Iterator[SharedInformer]:
+        """`wake` is called when the run syncs or ends. Leaving raises its fatal error."""
+        run = self._run
+        run.waiters.add(wake)
+        try:
+            yield run
+        finally:
+            run.waiters.discard(wake)
+        if run.error is not None:
+            raise run.error
 
     def _event(self, change: Change) -> Event:
         event = self._decoder.event(change)

@@ -1,7 +1,6 @@
 """`Informer` and `wait_for`, for blocking code."""
 
 import contextlib
-import threading
 import time
 import weakref
 from collections.abc import Callable, Generator
@@ -14,7 +13,7 @@ from .._client.query import Query
 from .._transport.blocking.connection import Connection
 from .._transport.blocking.driver import drive
 from .._transport.blocking.threads import Waker, join, start_thread
-from ._base import BaseInformer, CustomList, ListOf, log_handler_error
+from ._base import FOREVER, BaseInformer, CustomList, ListOf, log_handler_error
 from ._shared import SharedInformer
 from ._subscriber import Subscriber
 from ._waiting import Until, Waiter
@@ -24,36 +23,40 @@ _Self = TypeVar("_Self", bound="Informer[Any]")
 
 
 class Runner:
-    """A hub at work on a background thread."""
+    """A shared informer at work on a background thread."""
 
-    def __init__(self, hub: SharedInformer, query: Query) -> None:
-        self.hub = hub
-        self._line = Connection(query)
-        self._thread = start_thread(list, drive(hub.run(), self._line, lambda output: None))
+    def __init__(self, informer: SharedInformer, query: Query) -> None:
+        self.informer = informer
+        self._connection = Connection(query)
+        self._thread = start_thread(self._run)
+
+    def _run(self) -> None:
+        with self.informer.running() as steps:
+            next(drive(steps, self._connection, lambda output: None), None)
 
     def stop(self) -> None:
-        self._line.stop()
+        self._connection.stop()
         join(self._thread, 1)  # Longer only if it is in the caller's own code.
-        self.hub.close()
+        self.informer.close()
 
 
 class Subscription:
     """Handlers at work on a thread of their own."""
 
     def __init__(
-        self, feed: Subscriber, waker: Waker, dispatch: Callable[[Change], object]
+        self, subscriber: Subscriber, waker: Waker, dispatch: Callable[[Change], object]
     ) -> None:
-        self._feed = feed
+        self._subscriber = subscriber
         self._thread = start_thread(self._run, waker, dispatch)
 
     def cancel(self) -> None:
         """Call no more handlers. Safe from any thread, and from inside a handler."""
-        self._feed.cancel()
+        self._subscriber.cancel()
         join(self._thread, 0.1)
 
     def _run(self, waker: Waker, dispatch: Callable[[Change], object]) -> None:
         with contextlib.suppress(Exception):  # The informer's fatal error, which it has logged.
-            for change in _changes(self._feed, waker):
+            for change in _changes(self._subscriber, waker):
                 try:
                     dispatch(change)
                 except Exception:
@@ -123,32 +126,23 @@ class Informer(BaseInformer[T]):
         **kwargs: Any,
     ) -> None: ...
     def __init__(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        self._set_up(func, args, kwargs, asynchronous=False)
+        super().__init__(func, args, kwargs, asynchronous=False)
         self._runner: Runner | None = None
         self._subscriptions: weakref.WeakSet[Subscription] = weakref.WeakSet()
-        self._reset()
-
-    def _reset(self) -> None:
-        self._settled = threading.Event()
-        self._new_hub(self._settled.set)
 
     def start(self) -> None:
         """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
         self._start()
 
-    def _start(self) -> None:
-        with self._lock:
-            if not self.running:
-                if self._hub.closed:
-                    self._reset()
-                self._runner = Runner(self._hub, self._query)
+    def _launch(self, run: SharedInformer) -> None:
+        self._runner = Runner(run, self._query)
 
     def stop(self) -> None:
         """Close the connection and end every subscription. The store keeps its last state."""
         with self._lock:
-            hub, runner, self._runner = self._hub, self._runner, None
+            runner, self._runner = self._runner, None
             subscriptions = list(self._subscriptions)
-            hub.close()
+            self._run.close()
         if runner is not None:
             runner.stop()
         deadline = time.monotonic() + 0.5  # A handler that blocks must not block its informer.
@@ -157,8 +151,12 @@ class Informer(BaseInformer[T]):
 
     def wait_for_sync(self, timeout: float | None = None) -> bool:
         """Whether the store has synced: False after `timeout` or `stop()`. Raises a fatal error."""
-        self._settled.wait(timeout)
-        return self._sync_result()
+        waker = Waker()
+        with self._awaiting_sync(waker.wake) as run:
+            waker.wait_until(
+                lambda: run.synced or run.closed, FOREVER if timeout is None else timeout
+            )
+        return run.synced
 
     def __enter__(self: _Self) -> _Self:
         self.start()
@@ -188,7 +186,7 @@ class Informer(BaseInformer[T]):
         dispatch, waker = self._dispatcher(on_add, on_update, on_delete), Waker()
         with self._lock:
             subscription = Subscription(
-                Subscriber(self._hub, self._resync, waker.wake), waker, dispatch
+                Subscriber(self._run, self._resync, waker.wake), waker, dispatch
             )
             self._subscriptions.add(subscription)
         return subscription
@@ -199,21 +197,21 @@ class Informer(BaseInformer[T]):
         A `MODIFIED` event also has `old_object`. Changes are merged as for `subscribe`.
         """
         waker = Waker()
-        feed = Subscriber(self._hub, self._resync, waker.wake)
-        events = (self._event(change) for change in _changes(feed, waker))
-        weakref.finalize(events, feed.cancel)  # Even if it is never iterated.
+        subscriber = Subscriber(self._run, self._resync, waker.wake)
+        events = (self._event(change) for change in _changes(subscriber, waker))
+        weakref.finalize(events, subscriber.cancel)  # Even if it is never iterated.
         return events
 
 
-def _changes(feed: Subscriber, waker: Waker) -> Generator[Change, None, None]:
+def _changes(subscriber: Subscriber, waker: Waker) -> Generator[Change, None, None]:
     try:
-        while not feed.over:
-            if (change := feed.next()) is not None:
+        while not subscriber.ended:
+            if (change := subscriber.next()) is not None:
                 yield change
-            elif not feed.over:
-                waker.wait(feed.patience())
+            elif not subscriber.ended:
+                waker.wait(subscriber.timeout())
     finally:
-        feed.cancel()
+        subscriber.cancel()
 
 
 def wait_for(

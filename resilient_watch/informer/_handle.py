@@ -50,16 +50,16 @@ class InformerHandle(Generic[T]):
         self.selective = query.config.selective  # A wrapper's selector shows only in `progress`.
         self.resync = informer._resync
         self.decode: Callable[[Entry], T] = informer._decoder.object
-        self._run = informer._hub
+        self._run = informer._run
         self._counted = False
         self._listeners: list[Listener] = []
 
     def acquire(self) -> None:
         """Start the informer, unless it is running. For asyncio, call this on its loop."""
         with self.informer._lock:
-            self._counted = not self.informer.running or self.informer._hub.users > 0
+            self._counted = not self.informer.running or self.informer._run.users > 0
             self.informer._start()
-            self._run = self.informer._hub
+            self._run = self.informer._run
             self._run.users += self._counted
 
     def release(self) -> Awaitable[None] | None:
@@ -72,7 +72,7 @@ class InformerHandle(Generic[T]):
         with self.informer._lock:
             counted, self._counted = self._counted, False
             self._run.users -= counted
-            if counted and not self._run.users and self._run is self.informer._hub:
+            if counted and not self._run.users and self._run is self.informer._run:
                 self._run.close()
                 return self.informer.stop()
         return None
@@ -108,11 +108,11 @@ class InformerHandle(Generic[T]):
 
     def entry(self, key: str) -> Entry | None:
         """The last good state of an object."""
-        return self._run.tables.objects.get(key)
+        return self._run.indexer.objects.get(key)
 
     def rejection(self, key: str) -> Change | None:
         """The latest change to a bad object, whose `error` says what is wrong. Otherwise None."""
-        rejected: dict[str, Change] = getattr(self._run.machine.cache, "rejected", {})
+        rejected: dict[str, Change] = getattr(self._run.watcher.cache, "rejected", {})
         return rejected.get(key)
 
     @property
@@ -123,5 +123,5 @@ class InformerHandle(Generic[T]):
     def progress(self, namespace: str | None = None) -> Progress | None:
         """That of the only watch, or with `namespaces=`, that of this namespace if it has one."""
         with self._run.lock:
-            cache = self._run.machine.cache
-            return Progress(cache.origin, cache.kind, cache.position, self._run.listed_at)
+            cache = self._run.watcher.cache
+            return Progress(cache.origin, cache.kind, cache.position, self._run.reflector.listed_at)

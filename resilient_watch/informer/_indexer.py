@@ -1,5 +1,6 @@
-"""The objects of a hub, and its indexes over them."""
+"""The objects of one watch, and the indexes over them."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -9,52 +10,72 @@ from .._protocol.retry_policy import logger
 from .._protocol.steps import Steps, YieldPoint
 
 IndexFunc = Callable[[Any], Iterable[Hashable] | None]
-# The index names and values under which one object is filed.
-IndexKeys = tuple[tuple[str, Hashable], ...]
+IndexKey = tuple[str, Hashable]  # The name of an index, and one of its values.
+IndexKeys = tuple[IndexKey, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Indexing:
+    """What is done to an object on its way into the store."""
+
+    decode: Callable[[Entry], Any]
+    functions: Mapping[str, IndexFunc]
+    compact: bool = True
+
+    @property
+    def decodes(self) -> bool:
+        return bool(self.functions) or not self.compact
+
+    def prepare(self, change: Change) -> IndexKeys:
+        """An index function that raises leaves the object out of that index, and nothing else."""
+        if change.entry is None:
+            return ()
+        change.body = None  # Queues are to hold only the compressed entry.
+        if not self.decodes or change.type == DELETED:
+            return ()
+        obj = self.decode(change.entry)
+        if not self.compact:
+            change.entry.decoded = obj
+        index_keys: dict[IndexKey, None] = {}
+        for name, function in self.functions.items():
+            try:
+                values = function(obj)
+                values = [values] if isinstance(values, str) else values or ()
+                index_keys |= {(name, value): None for value in values}
+            except Exception:
+                logger.exception("the index %r failed for %r", name, change.key)
+        return tuple(index_keys)
+
+
+NO_INDEXING = Indexing(Entry.body, {})
 
 
 class Indexer:
     def __init__(self, objects: dict[str, Entry]) -> None:
         self.objects = objects
-        self.filed: dict[tuple[str, Hashable], dict[str, None]] = {}
-        self._filings: dict[str, IndexKeys] = {}
+        self.indexed: dict[IndexKey, dict[str, None]] = {}  # Ordered sets of objects' keys.
+        self._index_keys: dict[str, IndexKeys] = {}
 
-    def apply(self, change: Change, filing: IndexKeys) -> None:
+    def apply(self, change: Change, index_keys: IndexKeys) -> None:
         change.apply(self.objects)
         key = change.key
-        before = self._filings.get(key, ())
-        if filing == before:
+        if index_keys == self._index_keys.get(key, ()):
             return
-        for place in before:
-            keys = self.filed[place]
+        for index_key in self._index_keys.pop(key, ()):
+            keys = self.indexed[index_key]
             del keys[key]
             if not keys:
-                del self.filed[place]
-        for place in filing:
-            self.filed.setdefault(place, {})[key] = None
-        if filing:
-            self._filings[key] = filing
-        else:
-            del self._filings[key]
+                del self.indexed[index_key]
+        for index_key in index_keys:
+            self.indexed.setdefault(index_key, {})[key] = None
+        if index_keys:
+            self._index_keys[key] = index_keys
 
     def copy(self) -> Steps["Indexer"]:
         twin = Indexer(self.objects.copy())
-        twin._filings = self._filings.copy()
-        for count, (place, keys) in enumerate(self.filed.items(), 1):
-            twin.filed[place] = keys.copy()
+        twin._index_keys = self._index_keys.copy()
+        for count, (index_key, keys) in enumerate(self.indexed.items(), 1):
+            twin.indexed[index_key] = keys.copy()
             if not count % 1000:
                 yield YieldPoint()
         return twin
-
-
-def file(change: Change, obj: Any, indexers: Mapping[str, IndexFunc]) -> IndexKeys:
-    """An index function that raises leaves the object out of that index, and nothing else."""
-    places: dict[tuple[str, Hashable], None] = {}
-    for name, indexer in indexers.items() if change.type != DELETED else ():
-        try:
-            values = indexer(obj)
-            values = [values] if isinstance(values, str) else values or ()
-            places |= {(name, value): None for value in values}
-        except Exception:
-            logger.exception("the index %r failed for %r", name, change.key)
-    return tuple(places)

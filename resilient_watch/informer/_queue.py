@@ -2,14 +2,15 @@
 
 Invariants:
 
-- Whatever is merged, folding what is taken gives the hub's state, and each change's `old` is the
-  entry that was last taken for its key.
+- Whatever is merged, folding what is taken gives the informer's state, and each change's `old` is
+  the entry that was last taken for its key.
 - It holds at most `LIMIT` changes, two snapshots, and two merged changes for each key.
 """
 
 import threading
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
+from typing import Protocol
 
 from msgspec.structs import replace
 
@@ -18,15 +19,25 @@ from .._cache.cache import ADDED, DELETED, MODIFIED, MOVED, SYNCED, Change
 LIMIT = 1000
 
 
+class Sink(Protocol):
+    """Where an informer puts its changes: a subscriber's queue, or a listener."""
+
+    @property
+    def put(self) -> Callable[[Change], object]: ...
+    @property
+    def close(self) -> Callable[[], object]: ...
+    def put_snapshot(self, changes: Iterator[Change]) -> None: ...
+
+
 class SubscriberQueue:
     def __init__(self, wake: Callable[[], object]) -> None:
-        """`wake` is called when there is news after a `take` that found none."""
+        """`wake` is called for the first change after a `take` that found none."""
         self.closed = False
         self._wake = wake
         self._lock = threading.RLock()
         self._queue: deque[Change | Iterator[Change]] = deque()
         self._snapshots = 0
-        # By key and uid, so that a name's old object goes before its new one comes.
+        # By key and uid, so that an object is deleted before a new one of its name is added.
         self._merged: OrderedDict[tuple[str, str | None], Change] = OrderedDict()
         self._trailer: Change | None = None  # The position that the merged changes add up to.
         self._idle = False
@@ -46,7 +57,7 @@ class SubscriberQueue:
                 self._wake()
 
     def put_snapshot(self, changes: Iterator[Change]) -> None:
-        """Only while not `backlogged`. It is walked as it is taken."""
+        """Call it only while not `backlogged`. Each change is made as it is taken."""
         with self._lock:
             self._queue.append(changes)
             self._snapshots += 1

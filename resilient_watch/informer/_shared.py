@@ -1,198 +1,113 @@
-"""One watch machine, whose changes go to a store and to any number of mailboxes.
+"""One run of an informer, from its start to its end: a reflector, and its subscribers.
 
-Invariants:
-
-- A change is in the tables before it is in any mailbox.
-- A listing enters the tables at once, so no reader sees half of one.
-- A subscriber's opening snapshot and its later changes meet with no gap and no overlap.
+A subscriber's opening snapshot and its later changes meet with no gap and no overlap.
 """
 
-import math
-import random
+import contextlib
+import enum
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
 
-from .._cache.cache import ADDED, DELETED, MODIFIED, SYNCED, Cache, Change
-from .._cache.compression import Entry
+from .._cache.cache import ADDED, MODIFIED, SYNCED, Change
 from .._client.errors import summary
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
-from .._protocol.status import Stats, Status
-from .._protocol.steps import Open, Step, Steps, YieldPoint
+from .._protocol.status import Status
+from .._protocol.steps import Steps
 from .._protocol.watcher import Watcher
-from ._indexer import Indexer, IndexFunc, IndexKeys, file
-from ._queue import SubscriberQueue
+from ._indexer import NO_INDEXING, Indexer, Indexing
+from ._queue import Sink, SubscriberQueue
+from ._reflector import Reflector
 
 
-class Sink(Protocol):
-    """A subscriber's queue, or a listener."""
-
-    @property
-    def put(self) -> Callable[[Change], object]: ...
-    @property
-    def close(self) -> Callable[[], object]: ...
-    def put_snapshot(self, changes: Iterator[Change]) -> None: ...
+class Phase(enum.Enum):
+    NEW = enum.auto()  # It takes subscribers, who get nothing until it is started.
+    RUNNING = enum.auto()
+    ENDED = enum.auto()  # By a stop, or by `error`. It never runs again.
 
 
 class SharedInformer:
-    def __init__(
-        self,
-        config: Config,
-        decode: Callable[[Entry], Any] | None = None,
-        indexers: Mapping[str, IndexFunc] | None = None,
-        *,
-        compact: bool = True,
-        settled: Callable[[], object] = lambda: None,
-    ) -> None:
-        """`settled` is called once the hub has synced, and once it has closed."""
-        self.machine = Watcher(config, Cache(), Stats(), time.monotonic, random.Random())
-        self.tables = Indexer(self.machine.cache.objects)
-        self.lock = threading.RLock()
+    def __init__(self, config: Config, indexing: Indexing = NO_INDEXING) -> None:
+        self.name = config.name
+        self.indexing = indexing
+        self.phase = Phase.NEW
+        self.synced = False
         self.error: Exception | None = None
-        self.closed = False
+        self.lock = threading.RLock()
+        self.sinks: set[Sink] = set()
+        self.waiters: set[Callable[[], object]] = set()  # Woken at the first sync, and at the end.
         self.users = 0  # The handles that started it, or that came while one of those held it.
-        self.listed_at = -math.inf  # When the store's latest listing was asked for.
-        self._asked_at = -math.inf  # The same, for a listing that may still be under way.
-        self.indexers = indexers or {}
-        self._decode = decode if indexers or not compact else None
-        self._compact = compact
-        self._settled = settled
-        self._mailboxes: tuple[Sink, ...] = ()
-        self._staged: Indexer | None = None
-        self._listed: deque[Change] = deque()
-        self._owed: tuple[Sink, ...] = ()  # Those who have yet to get `_listed`.
+        self.reflector = Reflector(config, indexing, self.lock, self.sinks)
 
     @property
-    def synced(self) -> bool:
-        return self.machine.stats.synced
+    def watcher(self) -> Watcher:
+        return self.reflector.watcher
+
+    @property
+    def indexer(self) -> Indexer:
+        return self.reflector.indexer
+
+    @property
+    def closed(self) -> bool:
+        return self.phase is Phase.ENDED
 
     def status(self) -> Status:
-        return self.machine.stats.snapshot(time.monotonic(), len(self.tables.objects))
+        return self.watcher.stats.snapshot(time.monotonic(), len(self.indexer.objects))
 
-    def run(self) -> Steps[None]:
-        """The machine's steps. It has no output, and keeps a fatal error in `error`."""
-        steps, reply = self.machine.run(), None
+    @contextlib.contextmanager
+    def running(self) -> Iterator[Steps[None]]:
+        """Gives the steps to drive. The informer ends with the block, and keeps its exception."""
         try:
-            while True:
-                step, reply = steps.send(reply), None
-                if isinstance(step, Step):
-                    if _asks_for_the_present(step):
-                        self._asked_at = time.monotonic()
-                    reply = yield step
-                elif step.listed:
-                    yield from self._stage(step)
-                elif self._staged is not None:
-                    yield from self._switch(self._staged, step)
-                else:
-                    self._publish(step)
+            yield self.reflector.run(self._note_sync)
         except Exception as error:
             self.error = error
-            logger.error("%s has stopped: %s", self.machine.config.name, summary(error))
+            logger.error("%s has stopped: %s", self.name, summary(error))
         finally:
             self.close()
 
+    def _note_sync(self) -> None:
+        self.synced = True
+        self._wake_waiters()
+
     def close(self) -> None:
         with self.lock:
-            self.closed = True
-            for mailbox in self._mailboxes:
-                self.unsubscribe(mailbox)
-        self._settled()
+            self.phase = Phase.ENDED
+            for sink in self.sinks.copy():
+                self.unsubscribe(sink)
+        self._wake_waiters()
 
     def subscribe(self, wake: Callable[[], object]) -> SubscriberQueue:
         self.attach(queue := SubscriberQueue(wake))
         return queue
 
-    def attach(self, mailbox: Sink) -> None:
+    def attach(self, sink: Sink) -> None:
         with self.lock:
             if self.closed:
-                mailbox.close()
+                sink.close()
                 return
-            objects, cache = self.tables.objects.copy(), self.machine.cache
-            mailbox.put_snapshot(Change(ADDED, key, entry) for key, entry in objects.items())
+            objects, cache = self.indexer.objects.copy(), self.watcher.cache
+            sink.put_snapshot(Change(ADDED, key, entry) for key, entry in objects.items())
             if self.synced:
-                mailbox.put(Change(SYNCED, position=None if cache.adrift else cache.position))
-            self._mailboxes += (mailbox,)
+                sink.put(Change(SYNCED, position=None if cache.adrift else cache.position))
+            self.sinks.add(sink)
 
-    def unsubscribe(self, mailbox: Sink) -> None:
-        """What the mailbox then holds leads to the tables as they are now."""
+    def unsubscribe(self, sink: Sink) -> None:
+        """What the subscriber has then been given adds up to the objects as they are now."""
         with self.lock:
-            for change in self._listed if mailbox in self._owed else ():
-                mailbox.put(change)
-            self._mailboxes = tuple(other for other in self._mailboxes if other is not mailbox)
-            self._owed = tuple(other for other in self._owed if other is not mailbox)
-            mailbox.close()
+            self.reflector.flush(sink)
+            self.sinks.discard(sink)
+            sink.close()
 
-    def resync(self, mailbox: SubscriberQueue) -> bool:
-        """Queue every object again, unless the mailbox is too far behind for that."""
+    def resync(self, queue: SubscriberQueue) -> bool:
+        """Queue every object again, unless the subscriber is too far behind for that."""
         with self.lock:
-            if mailbox.backlogged or mailbox in self._owed:
+            if queue.backlogged or queue in self.reflector.owed:
                 return False
-            mailbox.put_snapshot(_resynced(self.tables.objects.copy()))
+            objects = self.indexer.objects.copy().items()
+            queue.put_snapshot(Change(MODIFIED, key, e, e, resync=True) for key, e in objects)
             return True
 
-    def _prepare(self, change: Change) -> IndexKeys:
-        entry = change.entry
-        if entry is None:
-            return ()
-        change.body = None
-        if self._decode is None or change.type == DELETED:
-            return ()
-        obj = self._decode(entry)
-        if not self._compact:
-            entry.decoded = obj
-        return file(change, obj, self.indexers)
-
-    def _publish(self, change: Change) -> None:
-        filing = self._prepare(change)
-        with self.lock:
-            self.tables.apply(change, filing)
-            self.machine.commit(change)
-            if change.type == SYNCED:
-                self.listed_at = self._asked_at
-            for mailbox in self._mailboxes:
-                mailbox.put(change)
-        if change.type == SYNCED:
-            self._settled()
-
-    def _stage(self, change: Change) -> Steps[None]:
-        if self._staged is None:
-            self._staged = yield from self.tables.copy()
-        self._staged.apply(change, self._prepare(change))
-        self._listed.append(change)
-        if self._decode is not None or not len(self._listed) % 500:
-            yield YieldPoint()
-
-    def _switch(self, staged: Indexer, synced: Change) -> Steps[None]:
-        with self.lock:
-            self.tables, self._staged = staged, None
-            self.machine.cache.objects = staged.objects
-            self.machine.stats.events += len(self._listed)
-            self.machine.commit(synced)
-            self.listed_at = self._asked_at
-            self._listed.append(synced)
-            self._owed = self._mailboxes
-        self._settled()
-        while self._owed and self._listed:
-            with self.lock:
-                for _ in range(min(len(self._listed), 1 + 1000 // (len(self._owed) or 1))):
-                    change = self._listed.popleft()
-                    for mailbox in self._owed:
-                        mailbox.put(change)
-            yield YieldPoint()
-        with self.lock:
-            self._owed = ()
-            self._listed.clear()
-
-
-def _asks_for_the_present(step: Step) -> bool:
-    """Whether it begins a consistent list, or a watch that opens with every object."""
-    if not isinstance(step, Open) or step.target not in ("list", "watch"):
-        return False
-    return not (step.params.get("resource_version") or step.params.get("_continue"))
-
-
-def _resynced(objects: dict[str, Entry]) -> Iterator[Change]:
-    return (Change(MODIFIED, key, entry, entry, resync=True) for key, entry in objects.items())
+    def _wake_waiters(self) -> None:
+        for wake in self.waiters.copy():
+            wake()

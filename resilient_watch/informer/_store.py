@@ -43,9 +43,9 @@ class Store(Mapping[Key, T]):
     >>> pods.store.select(namespace="default", label_selector="tier in (web,db)")
     """
 
-    def __init__(self, hub: SharedInformer, decode: Callable[[Entry], T]) -> None:
-        self._hub = hub
-        self._decode = decode
+    def __init__(self, run: SharedInformer) -> None:
+        self._run = run
+        self._decode: Callable[[Entry], T] = run.indexing.decode
 
     def __getitem__(self, key: str) -> T:
         return self._decode(self._entries()[key])
@@ -70,7 +70,7 @@ class Store(Mapping[Key, T]):
         return _Values(self)
 
     def __repr__(self) -> str:
-        return f"<Store of {len(self)} objects>" if self._hub.synced else "<Store, not synced>"
+        return f"<Store of {len(self)} objects>" if self._run.synced else "<Store, not synced>"
 
     def select(self, namespace: str | None = None, label_selector: str | None = None) -> list[T]:
         """The objects in `namespace` whose labels match, as the server would pick them.
@@ -91,25 +91,26 @@ class Store(Mapping[Key, T]):
 
     def by_index(self, index: str, value: Hashable) -> list[T]:
         """The objects for which the index function named `index` returned `value`."""
-        hub = self._hub
-        if index not in hub.indexers:
-            raise KeyError(f"no index named {index!r}; this informer has {list(hub.indexers)}")
-        with hub.lock:
+        run = self._run
+        if index not in run.indexing.functions:
+            names = list(run.indexing.functions)
+            raise KeyError(f"no index named {index!r}; this informer has {names}")
+        with run.lock:
             objects = self._entries()
-            entries = [objects[key] for key in hub.tables.filed.get((index, value), ())]
+            entries = [objects[key] for key in run.indexer.indexed.get((index, value), ())]
         return list(map(self._decode, entries))
 
     def _entries(self) -> dict[str, Entry]:
-        hub = self._hub
-        if not hub.machine.stats.synced:
+        run = self._run
+        if not run.synced:
             raise NotSynced(
                 "the informer has not synced; use it in a `with` block, or call start() and "
                 "wait_for_sync() before reading its store"
-            ) from hub.error
-        return hub.tables.objects
+            ) from run.error
+        return run.indexer.objects
 
     def _snapshot(self) -> dict[str, Entry]:
-        with self._hub.lock:
+        with self._run.lock:
             return self._entries().copy()
 
 

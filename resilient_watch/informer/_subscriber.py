@@ -12,35 +12,36 @@ class Subscriber:
     """Subscribes at once, so that nothing after this call is missed."""
 
     def __init__(
-        self, hub: SharedInformer, resync: float | None, wake: Callable[[], object]
+        self, informer: SharedInformer, resync: float | None, wake: Callable[[], object]
     ) -> None:
-        self.over = False
-        self._hub = hub
+        self.ended = False
+        self._informer = informer
         self._period = resync or math.inf
         self._resync_at = time.monotonic() + self._period
-        self._mailbox = hub.subscribe(wake)
+        self._queue = informer.subscribe(wake)
 
     def cancel(self) -> None:
-        self.over = True
-        self._hub.unsubscribe(self._mailbox)
+        self.ended = True
+        self._informer.unsubscribe(self._queue)
 
     def next(self) -> Change | None:
-        """The next change to an object. If None, wait for `wake` or `patience`, unless `over`.
+        """The next change to an object. If None and not `ended`, wait for `wake` or `timeout`.
 
-        A hub's fatal error is raised after all that came before it.
+        A stop ends it at once. A fatal error is raised after the changes that came before it.
         """
-        hub, mailbox = self._hub, self._mailbox
-        closed = mailbox.closed
-        self.over |= closed and hub.error is None
-        if (now := time.monotonic()) >= self._resync_at and not closed and hub.resync(mailbox):
+        informer, queue = self._informer, self._queue
+        closed = queue.closed
+        self.ended |= closed and informer.error is None
+        if (now := time.monotonic()) >= self._resync_at and not closed and informer.resync(queue):
             self._resync_at = now + self._period
-        while not self.over and (change := mailbox.take()) is not None:
+        while not self.ended and (change := queue.take()) is not None:
             if change.key:
                 return change
-        if closed and not self.over and hub.error is not None:
-            self.over = True
-            raise hub.error
+        if closed and not self.ended and informer.error is not None:
+            self.ended = True
+            raise informer.error
         return None
 
-    def patience(self) -> float | None:
+    def timeout(self) -> float | None:
+        """The seconds until the next resync, if there is to be one."""
         return None if self._period == math.inf else max(self._resync_at - time.monotonic(), 0.01)

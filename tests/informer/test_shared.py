@@ -87,7 +87,7 @@ def test_a_wrapper_shares_only_with_itself_and_a_child_never_with_its_parent(fak
     assert names(map(next, streams)) == [("ADDED", "b")] * 3
 
 
-def test_a_stream_that_left_with_mail_waiting_resumes_where_it_was(put, maps):
+def test_a_stream_that_left_with_changes_waiting_resumes_where_it_was(put, maps):
     put("a")
     watch, witness = ResilientWatch(shared=True), ResilientWatch(shared=True).stream(*maps)
     events = watch.stream(*maps)

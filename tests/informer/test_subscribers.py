@@ -108,7 +108,7 @@ def test_events_that_are_dropped_unread_stop_collecting(fake):
     with Informer(client.CoreV1Api(fake.client()).list_namespace) as informer:
         informer.events()
         next(informer.events())
-        assert informer._hub._mailboxes == ()
+        assert informer._run.sinks == set()
 
 
 def test_a_thousand_starts_and_stops_leave_no_thread_or_socket(real, namespace):

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from resilient_watch._cache.cache import Change
 from resilient_watch._cache.compression import Entry
-from resilient_watch.informer import _queue as mailbox
+from resilient_watch.informer import _queue
 
 ACTIONS = st.lists(
     st.tuples(
@@ -21,10 +21,10 @@ ACTIONS = st.lists(
 @given(ACTIONS)
 def test_merged_changes_converge_in_bounded_space_and_old_is_what_was_last_taken(actions):
     truth, folded, states = {}, {}, {}
-    box = mailbox.SubscriberQueue(lambda: None)
+    queue = _queue.SubscriberQueue(lambda: None)
 
     def take():
-        if (change := box.take()) and change.key:
+        if (change := queue.take()) and change.key:
             assert change.old is folded.get(change.key)
             assert (change.type == "ADDED") == (change.old is None)
             assert change.old is None or change.old.uid == change.entry.uid
@@ -34,7 +34,7 @@ def test_merged_changes_converge_in_bounded_space_and_old_is_what_was_last_taken
         return change
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mailbox, "LIMIT", 2)
+        patch.setattr(_queue, "LIMIT", 2)
         for version, (action, key, uid) in enumerate(actions, 1):
             old = truth.get(key)
             if action == "take":
@@ -45,6 +45,6 @@ def test_merged_changes_converge_in_bounded_space_and_old_is_what_was_last_taken
                 change = Change(kind, key, entry, old, str(version))
                 change.apply(truth)
                 states[change.position] = dict(truth)
-                box.put(change)
+                queue.put(change)
     assert len(list(iter(take, None))) <= 2 + 2 * 3 + 1
     assert folded == truth

@@ -1,0 +1,106 @@
+"""One watcher, whose changes go to an indexer and then to the subscribers.
+
+Invariants:
+
+- A change is in the indexer before any subscriber hears of it.
+- A listing enters the indexer at once, so no reader sees half of one.
+- Only the watcher's own thread or task changes the indexer, and only with the informer locked.
+"""
+
+import math
+import random
+import time
+from collections import deque
+from collections.abc import Callable
+from threading import RLock
+
+from .._cache.cache import SYNCED, Cache, Change
+from .._protocol.config import Config
+from .._protocol.status import Stats
+from .._protocol.steps import Open, Step, Steps, YieldPoint
+from .._protocol.watcher import Watcher
+from ._indexer import Indexer, Indexing
+from ._queue import Sink
+
+
+class Reflector:
+    def __init__(self, config: Config, indexing: Indexing, lock: "RLock", sinks: set[Sink]) -> None:
+        self.watcher = Watcher(config, Cache(), Stats(), time.monotonic, random.Random())
+        self.indexer = Indexer(self.watcher.cache.objects)
+        self.listed_at = -math.inf  # When the indexer's latest listing was asked for.
+        self.owed: set[Sink] = set()  # The subscribers that have yet to get all of `_listed`.
+        self._lock, self._sinks = lock, sinks
+        self._indexing = indexing
+        self._asked_at = -math.inf  # As `listed_at`, for a listing that may still be under way.
+        self._listed: deque[Change] = deque()
+
+    def run(self, on_sync: Callable[[], object]) -> Steps[None]:
+        """The watcher's steps, without its output."""
+        steps, reply, staged = self.watcher.run(), None, None
+        while True:
+            step, reply = steps.send(reply), None
+            if isinstance(step, Step):
+                if _asks_for_the_present(step):
+                    self._asked_at = time.monotonic()
+                reply = yield step
+            elif step.listed:
+                staged = staged or (yield from self.indexer.copy())
+                staged.apply(step, self._indexing.prepare(step))
+                self._listed.append(step)
+                if self._indexing.decodes or not len(self._listed) % 500:
+                    yield YieldPoint()
+            elif staged is not None:
+                yield from self._switch(staged, step, on_sync)
+                staged = None
+            else:
+                self._publish(step, on_sync)
+
+    def flush(self, sink: Sink) -> None:
+        """Give a subscriber the rest of a listing now. Call it with the informer locked."""
+        if sink in self.owed:
+            self.owed.discard(sink)
+            for change in self._listed:
+                sink.put(change)
+
+    def _publish(self, change: Change, on_sync: Callable[[], object]) -> None:
+        index_keys = self._indexing.prepare(change)
+        with self._lock:
+            self.indexer.apply(change, index_keys)
+            self._commit(change, on_sync)
+            for sink in self._sinks.copy():
+                sink.put(change)
+
+    def _commit(self, change: Change, on_sync: Callable[[], object]) -> None:
+        self.watcher.commit(change)
+        if change.type == SYNCED:
+            self.listed_at = self._asked_at
+            on_sync()
+
+    def _switch(
+        self, staged: Indexer, synced: Change, on_sync: Callable[[], object]
+    ) -> Steps[None]:
+        """Put a whole listing in place, and then tell the subscribers in slices."""
+        with self._lock:
+            self.indexer, self.watcher.cache.objects = staged, staged.objects
+            self.watcher.stats.events += len(self._listed)
+            self._listed.append(synced)
+            self.owed = self._sinks.copy()
+            self._commit(synced, on_sync)
+        while self.owed and self._listed:
+            with self._lock:
+                owed = self.owed.copy()
+                for _ in range(min(len(self._listed), 1 + 1000 // (len(owed) or 1))):
+                    change = self._listed.popleft()
+                    for sink in owed:
+                        sink.put(change)
+            yield YieldPoint()
+        with self._lock:
+            self.owed.clear()
+            self._listed.clear()
+
+
+def _asks_for_the_present(step: Step) -> bool:
+    """Whether it begins a consistent list, or a watch that opens with every object."""
+    if not isinstance(step, Open) or step.target not in ("list", "watch"):
+        return False
+    return not (step.params.get("resource_version") or step.params.get("_continue"))
