@@ -19,12 +19,13 @@ from typing import Any, Generic, TypeVar
 from .._protocol.status import Status
 from .._transport.blocking.threads import Waker, start_thread
 from ..informer._blocking import Informer
+from ..informer._handle import InformerHandle
 from ..informer._store import Key
 from . import _triggers
 from ._callbacks import log_failure, require_function
 from ._election import LeaderElection, LeaderElector
 from ._finalizer import Finalizer, Finalizing
-from ._informers import Informers, require_informer
+from ._informers import Informers
 from ._queue import WorkQueue
 from ._rest import RestClient
 from ._signals import in_signal_handler, stopping_at_signals
@@ -88,23 +89,23 @@ class Controller(Generic[T]):
         election: LeaderElection | None = None,
         shard: tuple[int, int] | None = None,
     ) -> None:
-        require_informer(informer)
+        self._informers = Informers()
+        primary = self._informers.handle(informer)
         require_function("reconcile", reconcile, "key", "obj")
         _check_options(workers, finalizer, election, shard)
-        self._primary, self._reconcile, self._shard = informer, reconcile, shard
+        self._primary, self._reconcile, self._shard = primary, reconcile, shard
         self._waker = Waker()
         self._queue = WorkQueue()
         self._workers = Workers(workers, self._queue, self._handle, self._may_work, self._fail)
-        self._finalizing = Finalizing(finalizer, informer) if finalizer else None
+        self._finalizing = Finalizing(finalizer, primary) if finalizer else None
         self._candidate: LeaderElector | None = None
         if election:
-            caller = RestClient("LeaderElection", election.api_client, informer)
+            caller = RestClient("LeaderElection", election.api_client, primary)
             index = shard[0] if shard else None
             self._candidate = LeaderElector(election, index, caller, self._waker.wake)
-        self._informers = Informers()
         awaited = self._finalizing.awaits if self._finalizing else lambda *_: False
-        wanted = _triggers.Filter(informer, when)
-        self._informers.route(informer, _triggers.for_primary(wanted, awaited, self._add))
+        wanted = _triggers.Filter(primary, when)
+        self._informers.route(primary, _triggers.for_primary(wanted, awaited, self._add))
         self._begun = threading.Lock()  # Taken once, and never released.
         self._synced, self._ended = threading.Event(), threading.Event()
         self._thread: threading.Thread | None = None
@@ -119,9 +120,9 @@ class Controller(Generic[T]):
 
         >>> controller.owns(Informer(v1.list_config_map_for_all_namespaces))
         """
-        require_informer(informer)
-        require_kept(informer, "owns()", "ownerReferences")
-        self._follow(informer, _triggers.owners_in(self._primary), when)
+        handle = self._handle_of(informer)
+        require_kept(handle, "owns()", "ownerReferences")
+        self._follow(handle, _triggers.owners_in(self._primary), when)
 
     def watches(
         self,
@@ -136,8 +137,8 @@ class Controller(Generic[T]):
 
         >>> controller.watches(secrets, lambda secret: list(guitars.store))
         """
-        require_informer(informer)
-        self._follow(informer, _triggers.mapped_by(informer, mapping), when)
+        handle = self._handle_of(informer)
+        self._follow(handle, _triggers.mapped_by(handle, mapping), when)
 
     def enqueue(self, key: str) -> None:
         """Reconcile `key` soon, if it is in this shard. Safe from any thread, even before a start.
@@ -212,11 +213,14 @@ class Controller(Generic[T]):
             leading=self._working and self._elected(),
         )
 
-    def _follow(
-        self, informer: Informer[Any], mapper: _triggers.Mapper, when: _triggers.When | None
-    ) -> None:
+    def _handle_of(self, informer: object) -> InformerHandle[Any]:
         if self._begun.locked():
             raise RuntimeError("call owns() and watches() before the controller starts")
+        return self._informers.handle(informer)
+
+    def _follow(
+        self, informer: InformerHandle[Any], mapper: _triggers.Mapper, when: _triggers.When | None
+    ) -> None:
         wanted = _triggers.Filter(informer, when)
         self._informers.route(informer, _triggers.for_secondary(wanted, mapper, self._add))
 
@@ -225,10 +229,10 @@ class Controller(Generic[T]):
             self._queue.add(key, urgent=urgent, afresh=afresh)
 
     def _handle(self, key: Key, call: Call) -> float | None:
-        entry = self._primary._run.indexer.objects.get(key)
+        entry = self._primary.entry(key)
 
         def reconcile() -> float | None:
-            obj = None if entry is None else self._primary._decoder.object(entry)
+            obj = None if entry is None else self._primary.decode(entry)
             return call("reconcile", self._reconcile, key, obj)
 
         if self._finalizing is not None:
@@ -258,9 +262,7 @@ class Controller(Generic[T]):
     def _run_and_log(self) -> None:
         self._run()
         if self._error is not None:
-            log_failure(
-                self._error, "the controller of %s has stopped", self._primary._query.config.name
-            )
+            log_failure(self._error, "the controller of %s has stopped", self._primary.name)
 
     def _run(self) -> None:
         with contextlib.ExitStack() as stack:
@@ -298,7 +300,7 @@ class Controller(Generic[T]):
         vanished: list[str] = []
 
         def keep(key: str) -> bool:
-            return key in self._primary.store or key in self._enqueued_early
+            return bool(self._primary.entry(key)) or key in self._enqueued_early
 
         while not self._elected() and self._wait():
             if time.monotonic() - swept >= period:

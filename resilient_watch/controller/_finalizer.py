@@ -18,8 +18,8 @@ from .._cache.compression import Entry
 from .._protocol.errors import RequestError, dig
 from .._protocol.frames import loads
 from .._protocol.selectors import is_label_key
-from .._protocol.steps import group_url
-from ..informer._blocking import Informer
+from .._protocol.steps import Origin, group_url
+from ..informer._handle import InformerHandle
 from ..informer._store import Key
 from ._callbacks import require_function
 from ._rest import RestClient
@@ -60,7 +60,7 @@ class Finalizer(Generic[T_contra]):
 class Finalizing:
     """A `Finalizer` at work for one controller."""
 
-    def __init__(self, finalizer: Finalizer[Any], primary: Informer[Any]) -> None:
+    def __init__(self, finalizer: Finalizer[Any], primary: InformerHandle[Any]) -> None:
         self._name, self._cleanup = finalizer.name, finalizer.cleanup
         self._primary = primary
         self.refuse_selector()
@@ -70,8 +70,8 @@ class Finalizing:
 
     def refuse_selector(self) -> None:
         """A wrapper's selector shows only once it has made a request."""
-        origin = self._primary._run.watcher.cache.origin
-        if self._primary._query.config.selective or (origin and origin.selectors):
+        origin = self._origin()
+        if self._primary.selective or (origin and origin.selectors):
             raise ValueError(
                 "a finalizer cannot be used on an informer with a selector, since an object that "
                 "left the selector could never be deleted; filter in reconcile instead"
@@ -96,12 +96,12 @@ class Finalizing:
         if not held:
             return None
         if key not in self._cleaned:
-            again = call("cleanup", self._cleanup, key, self._primary._decoder.object(entry))
+            again = call("cleanup", self._cleanup, key, self._primary.decode(entry))
             if again is not None:
                 return again
             self._cleaned[key] = entry.uid
         # Updates that came during the cleanup may have been filtered, so take the latest.
-        latest = self._primary._run.indexer.objects.get(key)
+        latest = self._primary.entry(key)
         if latest is None or latest.uid != entry.uid:
             return None
         return self._write(key, latest, present=False)
@@ -120,8 +120,12 @@ class Finalizing:
             raise RuntimeError(f"the server dropped the finalizer {self._name}; is it a webhook?")
         return _EVENT_SECONDS
 
+    def _origin(self) -> Origin | None:
+        progress = self._primary.progress()
+        return progress.origin if progress else None
+
     def _path(self, key: Key) -> str:
-        origin = self._primary._run.watcher.cache.origin
+        origin = self._origin()
         assert origin is not None
         # Whatever comes before this is part of the client's host, as behind some proxies.
         group = re.sub(r".*(/api/v1|/apis/[^/]+/[^/]+)$", r"\1", group_url(origin.path))

@@ -1,91 +1,71 @@
 """The informers of one controller: starting them, following them, and letting them go."""
 
-import threading
 from typing import Any
 
 from .._protocol.status import Status, combine
 from .._transport.blocking.threads import Waker
 from ..informer._blocking import Informer, Subscription
-from ..informer._shared import SharedInformer
-from ..informer._subscriber import Subscriber
+from ..informer._handle import InformerHandle
 from ._triggers import Dispatch
-
-# How many controllers use each informer that a controller started. The last one stops it.
-_users: dict[Informer[Any], int] = {}
-_lock = threading.Lock()
-
-
-def require_informer(informer: object) -> None:
-    if not isinstance(informer, Informer):
-        kind = type(informer)
-        raise TypeError(
-            f"expected a resilient_watch.Informer, not {kind.__module__}.{kind.__qualname__}"
-        )
 
 
 class Informers:
     def __init__(self) -> None:
-        self._routes: list[tuple[Informer[Any], Dispatch]] = []
-        self._borrowed: list[Informer[Any]] = []
-        self._hubs: list[SharedInformer] = []  # An informer that is started again has a new one.
+        self._handles: dict[Informer[Any], InformerHandle[Any]] = {}
+        self._routes: list[tuple[InformerHandle[Any], Dispatch]] = []
         self._subscriptions: list[Subscription] = []
 
-    def route(self, informer: Informer[Any], dispatch: Dispatch) -> None:
-        self._routes.append((informer, dispatch))
+    def handle(self, informer: object) -> InformerHandle[Any]:
+        if not isinstance(informer, Informer):
+            kind = type(informer)
+            raise TypeError(
+                f"expected a resilient_watch.Informer, not {kind.__module__}.{kind.__qualname__}"
+            )
+        return self._handles.setdefault(informer, InformerHandle(informer))
+
+    def route(self, handle: InformerHandle[Any], dispatch: Dispatch) -> None:
+        self._routes.append((handle, dispatch))
 
     def status(self) -> Status:
-        return combine([informer.status for informer in self._distinct()])
+        return combine([informer.status for informer in self._handles])
 
     def start(self) -> None:
-        with _lock:
-            for informer in self._distinct():
-                if informer in _users or not informer.running:
-                    informer.start()
-                    _users[informer] = _users.get(informer, 0) + 1
-                    self._borrowed.append(informer)
-                self._hubs.append(informer._run)
+        for handle in self._handles.values():
+            handle.acquire()
 
     @property
     def intact(self) -> bool:
-        return not any(hub.closed for hub in self._hubs)
+        return not any(handle.ended for handle in self._handles.values())
 
     def check(self) -> None:
         """Raise if one has ended, since its cache would only grow staler."""
-        for hub in self._hubs:
-            if hub.closed:
-                raise hub.error or RuntimeError(
-                    f"the informer of {hub.watcher.config.name} was stopped before its controller"
+        for handle in self._handles.values():
+            if handle.ended:
+                raise handle.error or RuntimeError(
+                    f"the informer of {handle.name} was stopped before its controller"
                 )
 
     def wait_for_sync(self, seconds: float) -> bool:
-        synced = all(informer.wait_for_sync(seconds) for informer in self._distinct())
+        synced = all(informer.wait_for_sync(seconds) for informer in self._handles)
         self.check()
         return synced
 
     def follow(self) -> None:
         """Returns once the present objects are dispatched, so each key starts with one call."""
-        for informer, dispatch in self._routes:
+        for handle, dispatch in self._routes:
             waker = Waker()
-            feed = Subscriber(informer._run, informer._resync, waker.wake)
+            subscriber = handle.subscribe(waker.wake)
             try:
-                for _ in range(len(informer.store)):
-                    if (change := feed.next()) is not None:
+                for _ in range(len(handle.informer.store)):
+                    if (change := subscriber.next()) is not None:
                         dispatch(change)
             finally:
-                self._subscriptions.append(Subscription(feed, waker, dispatch))
+                self._subscriptions.append(Subscription(subscriber, waker, dispatch))
 
     def unfollow(self) -> None:
         while self._subscriptions:
             self._subscriptions.pop().cancel()
 
     def stop(self) -> None:
-        with _lock:
-            while self._borrowed:
-                informer = self._borrowed.pop()
-                _users[informer] -= 1
-                if not _users[informer]:
-                    del _users[informer]
-                    informer.stop()
-
-    def _distinct(self) -> list[Informer[Any]]:
-        return list(dict.fromkeys(informer for informer, _ in self._routes))
+        for handle in self._handles.values():
+            handle.release()

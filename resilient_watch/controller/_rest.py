@@ -13,7 +13,7 @@ from .._protocol.errors import RequestError
 from .._protocol.steps import Open
 from .._transport.blocking.session import Pool, SocketCanceller
 from .._transport.blocking.threads import start_thread
-from ..informer._blocking import Informer
+from ..informer._handle import InformerHandle
 
 
 class _Link:
@@ -32,9 +32,9 @@ class _Link:
 class RestClient:
     """Safe from any thread. Its connections are its own, so busy workers cannot starve it."""
 
-    def __init__(self, user: str, api_client: Any, primary: Informer[Any]) -> None:
+    def __init__(self, user: str, api_client: Any, primary: InformerHandle[Any]) -> None:
         if api_client is None:
-            api_client = primary._query.api_client
+            api_client = primary.api_client
             if not is_blocking_client(api_client):
                 raise ValueError(
                     f"{user} needs api_client=, since the informer's function hides its client"

@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from .._protocol.errors import dig
-from ..informer._blocking import Informer
+from ..informer._handle import InformerHandle
 
 _TIME = "2000-01-01T00:00:00Z"
 _METADATA = {
@@ -33,9 +33,9 @@ class _Blank(dict[Any, Any]):
         return super().pop(name, *(default or [_Blank()]))
 
 
-def require_kept(informer: Informer[Any], user: str, *fields: str) -> None:
+def require_kept(informer: InformerHandle[Any], user: str, *fields: str) -> None:
     """Try the transform on a sample, and refuse it unless these metadata fields come through."""
-    if (transform := informer._query.config.transform) is None:
+    if (transform := informer.transform) is None:
         return
     needs = (
         f"{user} needs the informer's transform to keep metadata.{' and metadata.'.join(fields)}"

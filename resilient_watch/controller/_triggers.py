@@ -11,7 +11,7 @@ from .._cache.cache import MODIFIED, Change
 from .._cache.compression import Entry
 from .._protocol.errors import dig
 from .._protocol.frames import loads
-from ..informer._blocking import Informer
+from ..informer._handle import InformerHandle
 from ..informer._store import Key
 from ._callbacks import log_failure, require_function
 
@@ -42,12 +42,12 @@ def _field(obj: Any, name: str) -> Any:
 class Filter:
     """The user's `when`, and what it cannot refuse."""
 
-    def __init__(self, informer: Informer[Any], when: When | None) -> None:
+    def __init__(self, informer: InformerHandle[Any], when: When | None) -> None:
         if when is not None:
             require_function("when", when, "old", "new")
         self.active = when is not None
         self._when = when
-        self._decode = informer._decoder.object
+        self._decode = informer.decode
 
     def passes(self, change: Change, old: Any, new: Any) -> bool:
         """`old` and `new` are the JSON of an update."""
@@ -92,30 +92,32 @@ def for_secondary(wanted: Filter, mapper: Mapper, add: Add) -> Dispatch:
     return dispatch
 
 
-def owners_in(primary: Informer[Any]) -> Mapper:
+def owners_in(primary: InformerHandle[Any]) -> Mapper:
     """Only cached owners: any other is outside the informer, or will be queued when it arrives.
 
     The uid is ignored, since a new owner must hear when its namesake's child is collected.
     """
 
     def owners(child: str, entry: Entry) -> Iterator[str]:
-        hub, namespace = primary._run, Key(child).namespace
-        kind = hub.watcher.cache.kind
-        ours = kind and _group_kind(*kind)
+        namespace = Key(child).namespace
+        progress = primary.progress(namespace)
+        ours = progress and progress.kind and _group_kind(*progress.kind)
         for owner in dig(loads(entry.body()), "metadata", "ownerReferences") or ():
             if ours in (None, _group_kind(owner["apiVersion"], owner["kind"])):
                 # A reference does not say whether its kind has namespaces.
                 candidates = f"{namespace}/{owner['name']}", owner["name"]
-                yield from filter(hub.indexer.objects.__contains__, candidates)
+                yield from filter(primary.entry, candidates)
 
     return owners
 
 
-def mapped_by(informer: Informer[Any], mapping: Callable[[Any], Iterable[str] | None]) -> Mapper:
+def mapped_by(
+    informer: InformerHandle[Any], mapping: Callable[[Any], Iterable[str] | None]
+) -> Mapper:
     require_function("the mapping", mapping, "obj")
 
     def keys(_: str, entry: Entry) -> Iterable[str]:
-        found = mapping(informer._decoder.object(entry))
+        found = mapping(informer.decode(entry))
         return map(checked_key, [found] if isinstance(found, str) else found or ())
 
     return keys

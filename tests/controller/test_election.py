@@ -159,7 +159,7 @@ def test_a_role_without_leases_is_an_error_at_once(real, namespace):
 @pytest.mark.client
 @pytest.mark.parametrize(("code", "requests"), [(429, 1), (503, 1), (401, 2)])
 def test_a_request_has_no_hidden_retries(fake, code, requests):
-    caller = RestClient("test", None, config_maps(fake))
+    caller = RestClient("test", fake.client(), None)
     with fake.fail(code, retry_after=30), pytest.raises(RequestError) as raised:
         caller.request("GET", "/api/v1/namespaces/default", None, 10)
     caller.close()
