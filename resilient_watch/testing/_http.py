@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from http import HTTPStatus
+from http.client import responses
 from urllib.parse import parse_qsl, unquote
 
 from ._listener import Connection
@@ -92,5 +92,5 @@ def encode(body: Json) -> bytes:
 
 
 def _head(code: int, *headers: str) -> bytes:
-    status = f"HTTP/1.1 {code} {HTTPStatus(code).phrase}"
+    status = f"HTTP/1.1 {code} {responses.get(code, 'Unknown')}"
     return "\r\n".join([status, "Content-Type: application/json", *headers, "", ""]).encode()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from http import HTTPStatus
+from http.client import responses
 from typing import Any
 
 Json = dict[str, Any]
@@ -25,7 +25,7 @@ class StatusError(Exception):
         super().__init__(code, message)
         self.code = code
         self.message = message
-        self.reason = reason or _REASONS.get(code) or HTTPStatus(code).phrase.replace(" ", "")
+        self.reason = reason or _REASONS.get(code) or responses.get(code, "").replace(" ", "")
         self.details = details or {}
 
     def __str__(self) -> str:

@@ -106,6 +106,13 @@ def test_fail_ends_watches_and_answers_with_the_error(fake, fake_wire):
     assert fake_wire.code("GET", "configmaps") == 200
 
 
+@pytest.mark.parametrize("code", [499, 520, 599])
+def test_fail_takes_the_codes_that_proxies_make_up(fake, fake_wire, code):
+    with fake.fail(code):
+        response = fake_wire.open("GET", "configmaps")
+        assert response.status == json.load(response)["code"] == code
+
+
 def test_a_stopped_cluster_leaves_no_thread_or_socket():
     def held():
         return set(threading.enumerate()), set(psutil.Process().net_connections("all"))
