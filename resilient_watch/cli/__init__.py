@@ -21,7 +21,7 @@ def main() -> int:
     """
     gc.disable()
     warnings.simplefilter("ignore")
-    # The client keeps keys from a kubeconfig in temporary files, which only an exit removes.
+    # Keys are kept in temporary files, which only an orderly exit removes.
     for name in ("SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) is not signal.SIG_IGN:

@@ -1,124 +1,135 @@
-"""From a kubeconfig or a pod's service account to a client."""
+"""Makes a client that connects and logs in as kubectl would."""
 
-import functools
-import logging
 import os
-import sys
-from pathlib import Path
-from typing import Any, NamedTuple
+import ssl
+import tempfile
+import time
+from typing import Any
+from urllib.parse import quote, urlsplit
 
+import urllib3
 from kubernetes.client import ApiClient, Configuration
-from kubernetes.config import ConfigException, incluster_config, kube_config
 
-from . import _kubeconfig
+from ._console import Console
+from ._credentials import Credentials, log_in
 from ._failures import Failure
 from ._kubeconfig import Choice, Entry
-from ._listening import listening
+from ._proxy import is_loopback, pool_manager, proxy_from_environment
 from ._remote import explain
 
 
-class Access(NamedTuple):
-    client: Any
-    namespace: str
+class Access:
+    """A client for one context. Keys are kept in `folder`, since `ssl` reads only files."""
 
+    def __init__(self, choice: Choice, folder: str, console: Console) -> None:
+        context, self._cluster, self._user = choice
+        self._folder, self._console = folder, console
+        self._credentials = Credentials()
+        self._configuration: Any = Configuration()
+        try:
+            self.client = self._connect()
+        except Exception as error:  # A field of the wrong type can raise anything.
+            raise Failure(
+                f"cannot use the context '{context.name}' in {context.path}: {explain(error)}"
+            ) from None
 
-class _Tokens(dict[str, str]):
-    """A token file usually ends in a newline, which the client would put in a header."""
+    def refresh(self) -> None:
+        """Renew the credentials if they have expired. If that fails, the old ones are tried."""
+        if time.time() >= self._credentials.expiry:
+            try:
+                self._log_in()
+            except Failure as failure:
+                self._console.note(f"Cannot renew the credentials: {failure}", "yellow")
 
-    def __setitem__(self, name: str, token: str) -> None:
-        token = token.strip()
-        if not (token.isascii() and token.isprintable()):
-            raise Failure("the token holds a line break or a character that no token has")
-        super().__setitem__(name, token)
+    def expire(self) -> None:
+        self._credentials = self._credentials._replace(expiry=0)
 
+    def _connect(self) -> Any:
+        cluster, configuration = self._cluster, self._configuration
+        server = configuration.host = str(cluster.fields.get("server")).rstrip("/")
+        if not server.startswith(("https://", "http://")):
+            raise Failure(f"the cluster '{cluster.name}' needs a server that starts https://")
+        headers = _impersonation(self._user.fields)
+        if server.startswith("http://") and not is_loopback(urlsplit(server).hostname):
+            self._user = self._user._replace(fields={})  # No secret crosses a network in the clear.
+        configuration.ssl_ca_cert = self._file(cluster, "certificate-authority")
+        configuration.cert_file = self._file(self._user, "client-certificate")
+        configuration.key_file = self._file(self._user, "client-key")
+        configuration.proxy = None
+        self._log_in()
 
-def connect(kubeconfig: str | None, context: str | None) -> Access:
-    configuration = Configuration()
-    configuration.api_key = _Tokens()
-    configuration.retries = 1  # For discovery. The watch has its own.
-    headers = {"User-Agent": "resilient-watch"}
-    if files := _kubeconfig.read_files(kubeconfig):
-        choice = _kubeconfig.choose(files, context)
-        _load_context(choice, configuration)
-        headers |= _impersonation(choice.user)
-        namespace = choice.context.fields.get("namespace")
-    elif os.environ.get(incluster_config.SERVICE_HOST_ENV_NAME) and not context:
-        namespace = _load_service_account(configuration)
-    else:
-        raise Failure(
-            "no kubeconfig at ~/.kube/config; pass --kubeconfig, set KUBECONFIG, or try --demo"
+        manager = pool_manager(
+            cluster.fields.get("proxy-url") or proxy_from_environment(server),
+            ssl_context=_tls_context(cluster, configuration.ssl_ca_cert),
+            ca_certs=configuration.ssl_ca_cert,
+            cert_file=configuration.cert_file,
+            key_file=configuration.key_file,
+            server_hostname=cluster.fields.get("tls-server-name"),
+            retries=1,  # For discovery. The watch has its own.
         )
-    client = ApiClient(configuration)
-    client.default_headers.update(headers)
-    return Access(client, str(namespace or "default"))
+        client: Any = ApiClient(configuration)
+        client.rest_client.pool_manager = _with_headers(manager, headers)
+        client.user_agent = "resilient-watch"
+        if cluster.flag("disable-compression"):
+            client.set_default_header("Accept-Encoding", "identity")
+        return client
+
+    def _log_in(self) -> None:
+        old, new = self._credentials, log_in(self._user, self._cluster)
+        self._credentials, configuration = new, self._configuration
+        configuration.api_key = {"authorization": new.authorization} if new.authorization else {}
+        if new.certificate and new.certificate != old.certificate:
+            if old.certificate:
+                os.remove(configuration.cert_file)
+            # A new name, so that no connection made with the old certificate is used again.
+            configuration.cert_file = configuration.key_file = self._write(new.certificate)
+
+    def _file(self, entry: Entry, name: str) -> str | None:
+        """A path for a field that is given either as a file or as NAME-data."""
+        if not (content := entry.read(name)):
+            return None
+        inline = f"{name}-data" in entry.fields
+        return self._write(content) if inline else str(entry.locate(entry.fields[name]))
+
+    def _write(self, content: bytes) -> str:
+        with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+            file.write(content)
+        return file.name
 
 
-def plugin_failure(record: logging.LogRecord) -> str:
-    """The client only logs a failed credential plugin, and would go on without credentials."""
-    # On a terminal the plugin speaks for itself, and the client trips over the missing text.
-    tripped = isinstance(sys.exc_info()[1], AttributeError)
-    lines = "see its message above" if tripped else record.getMessage().removeprefix("exec: ")
-    return f"the credential plugin failed: {' '.join(lines.split())}"
+def _tls_context(cluster: Entry, ca_file: str | None) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=ca_file)
+    # From Python 3.13 on, this flag refuses the CA of many an older cluster.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if cluster.flag("insecure-skip-tls-verify"):
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
 
 
-def _load_context(choice: Choice, configuration: Configuration) -> None:
-    context, cluster, user = choice
-    if not str(cluster.fields.get("server")).startswith(("https://", "http://")):
-        raise Failure(
-            f"the cluster '{cluster.name}' in {cluster.path} needs a server that starts https://"
-        )
-    if proxy := cluster.fields.get("proxy-url"):
-        configuration.proxy = proxy  # Older clients do not read it.
-    links = {"cluster": cluster.name, "user": user and user.name}
-    merged = {
-        "contexts": [_node("context", context._replace(fields=links))],
-        "clusters": [_node("cluster", cluster)],
-        "users": [_node("user", user)] if user else [],
+def _impersonation(user: dict[str, Any]) -> list[tuple[str, str]]:
+    values = {
+        "User": [user.get("as")],
+        "Uid": [user.get("as-uid")],
+        "Group": user.get("as-groups", []),
+        **{f"Extra-{quote(key, '')}": v for key, v in user.get("as-user-extra", {}).items()},
     }
-    loader: Any = kube_config.KubeConfigLoader
-    problems: list[str] = []
-    try:
-        with listening("root", lambda record: _note_problem(record, problems)):
-            loader(
-                merged,
-                context.name,
-                config_base_path=None,
-                config_persister=user and functools.partial(_kubeconfig.save, user),
-            ).load_and_set(configuration)
-    except Exception as error:  # The loader checks nothing, so a wrong field can raise anything.
-        missing = getattr(error, "filename", None)
-        problems.append(f"{missing}: {explain(error)}" if missing else explain(error))
-    if problems:
-        raise Failure(f"cannot use the context '{context.name}' in {context.path}: {problems[0]}")
+    if not all(isinstance(each, list) for each in values.values()):
+        raise Failure("as-groups, and each value of as-user-extra, must be a list")
+    return [
+        (f"Impersonate-{name}", str(each).encode().decode("latin-1"))
+        for name in values
+        for each in filter(None, values[name])
+    ]
 
 
-def _impersonation(user: Entry | None) -> dict[str, str]:
-    """The client ignores these fields, and would act as somebody other than kubectl does."""
-    fields = user.fields if user else {}
-    for name in ("as-groups", "as-user-extra"):
-        if fields.get(name):
-            raise Failure(f"the kubeconfig's user has {name}, which the Python client cannot send")
-    headers = {"Impersonate-User": fields.get("as"), "Impersonate-Uid": fields.get("as-uid")}
-    return {name: str(value) for name, value in headers.items() if value}
+def _with_headers(manager: Any, extra: list[tuple[str, str]]) -> Any:
+    """The client keeps headers in a dict, so only urllib3 can send one name several times."""
 
+    class Manager(type(manager)):  # type: ignore[misc]
+        def urlopen(self, *args: Any, headers: Any = None, **options: Any) -> Any:
+            headers = urllib3.HTTPHeaderDict(headers)
+            headers.extend(extra)
+            return super().urlopen(*args, headers=headers, **options)
 
-def _note_problem(record: logging.LogRecord, problems: list[str]) -> None:
-    if record.levelno >= logging.ERROR:
-        problems.append(plugin_failure(record))
-
-
-def _node(kind: str, entry: Entry) -> Any:
-    """An entry that knows its file, to which the paths in it are relative."""
-    node: Any = kube_config.ConfigNode
-    fields = {name: value for name, value in entry.fields.items() if value is not None}
-    return node(entry.name, {"name": entry.name, kind: fields}, str(entry.path))
-
-
-def _load_service_account(configuration: Configuration) -> str:
-    load: Any = incluster_config.load_incluster_config
-    folder = Path(incluster_config.SERVICE_TOKEN_FILENAME).parent
-    try:
-        load(configuration)
-        return os.environ.get("POD_NAMESPACE") or (folder / "namespace").read_text().strip()
-    except (ConfigException, OSError) as error:
-        raise Failure(f"no kubeconfig, and no service account in {folder}: {error}") from None
+    manager.__class__ = Manager
+    return manager

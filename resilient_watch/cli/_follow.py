@@ -4,15 +4,18 @@ import functools
 import itertools
 import logging
 import re
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
 from kubernetes import dynamic
+from kubernetes.client.exceptions import ApiException
 
 from .._protocol.selectors import with_name
 from ..watch import ResilientWatch
-from ._access import connect, plugin_failure
+from . import _kubeconfig
+from ._access import Access
 from ._arguments import Arguments
 from ._console import Console
 from ._discovery import Resource, resolve
@@ -27,14 +30,20 @@ Printer = JsonLines | Table
 
 
 class _Client(dynamic.DynamicClient):
-    """A dynamic client that does no discovery of its own, and counts a listing as it arrives."""
+    """A dynamic client that skips discovery, renews credentials, and counts listed objects."""
 
-    def __init__(self, client: Any, progress: Progress) -> None:
-        super().__init__(client, discoverer=lambda *_: None)  # type: ignore[no-untyped-call]
-        self._progress = progress
+    def __init__(self, access: Access, progress: Progress) -> None:
+        super().__init__(access.client, discoverer=lambda *_: None)  # type: ignore[no-untyped-call]
+        self._access, self._progress = access, progress
 
     def request(self, method: str, path: str, body: Any = None, **params: Any) -> Any:
-        response = super().request(method, path, body, **params)
+        self._access.refresh()
+        try:
+            response = super().request(method, path, body, **params)
+        except ApiException as error:
+            if error.status == 401:
+                self._access.expire()
+            raise
         if params.get("_continue"):
             self._progress.objects += params.get("limit", 0)
         else:
@@ -44,21 +53,22 @@ class _Client(dynamic.DynamicClient):
 
 def follow(arguments: Arguments, console: Console) -> None:
     """Returns only when nobody reads the output any more."""
-    api, home = connect(arguments.kubeconfig, arguments.context)
-    host = api.configuration.host
+    choice = _kubeconfig.load(arguments.kubeconfig, arguments.context)
     with ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="resilient-watch-"))
+        access = Access(choice, folder, console)
+        api, host = access.client, access.client.configuration.host
         stack.callback(api.rest_client.pool_manager.clear)
-        stack.enter_context(listening("root", functools.partial(_report_plugin, console)))
         progress = Progress(console, f"Connecting to {host}")
         stack.callback(progress.end)
-        client = _Client(api, progress)
+        client = _Client(access, progress)
         try:
             resource = resolve(client, arguments.resource)
         except REMOTE as error:
             raise Failure(f"cannot use the server {host}: {explain(error)}") from None
         api.rest_client.pool_manager.clear()  # The watch has a connection of its own.
 
-        namespace = _namespace(arguments, resource, home)
+        namespace = _namespace(arguments, resource, choice.namespace)
         subject = _subject(resource, arguments.name, namespace)
         progress.activity = f"Listing {subject}"
         printer = stack.enter_context(closing(_printer(arguments, console, resource, namespace)))
@@ -104,11 +114,6 @@ def _report_outage(console: Console, watch: ResilientWatch, record: logging.LogR
         console.note("Reconnected.", "green")
     elif error := watch.status.last_error:
         console.note(f"Disconnected, and retrying: {explain(error)}", "yellow")
-
-
-def _report_plugin(console: Console, record: logging.LogRecord) -> None:
-    if record.levelno >= logging.ERROR:
-        console.note(f"Cannot renew the credentials: {plugin_failure(record)}", "yellow")
 
 
 def _printer(

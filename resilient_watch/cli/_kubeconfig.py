@@ -4,15 +4,20 @@ The client has rules of its own: its last file sets the current context, not its
 KUBECONFIG would lead the two programs to different clusters.
 """
 
+import base64
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml  # type: ignore[import-untyped]
+from kubernetes.config import incluster_config
 
 from ._failures import Failure
 
 Files = dict[Path, dict[str, Any]]
+
+# kubectl's parser is a port of libyaml, which allows tabs in JSON. PyYAML's own does not.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Entry(NamedTuple):
@@ -22,14 +27,78 @@ class Entry(NamedTuple):
     fields: dict[str, Any]
     path: Path
 
+    def locate(self, name: str) -> Path:
+        """A path in an entry is relative to the file that holds the entry."""
+        return self.path.absolute().parent / name
+
+    def read(self, name: str) -> bytes:
+        """The content of a field that is given either as a file or, in base64, as NAME-data."""
+        if data := self.fields.get(f"{name}-data"):
+            try:
+                return base64.b64decode(data)
+            except ValueError:
+                raise Failure(f"{name}-data is not valid base64") from None
+        if name not in self.fields:
+            return b""
+        if not (file := self.locate(self.fields[name])).is_file():
+            raise Failure(f"the {name} {file} does not exist")
+        return file.read_bytes()
+
+    def flag(self, name: str) -> bool:
+        if not isinstance(value := self.fields.get(name, False), bool):
+            raise Failure(f"{name} must be true or false, without quotes")
+        return value
+
 
 class Choice(NamedTuple):
     context: Entry
     cluster: Entry
-    user: Entry | None
+    user: Entry
+
+    @property
+    def namespace(self) -> str:
+        return str(self.context.fields.get("namespace") or _pod_namespace() or "default")
 
 
-def read_files(explicit: str | None) -> Files:
+def load(explicit: str | None, context: str | None) -> Choice:
+    files = _read_files(explicit)
+    defined = any(document.get("contexts") for document in files.values())
+    if not (defined or context or explicit) and _in_pod():
+        return _service_account()
+    if not files:
+        raise Failure(
+            "no kubeconfig at ~/.kube/config; pass --kubeconfig, set KUBECONFIG, or try --demo"
+        )
+    return _choose(files, context)
+
+
+def _in_pod() -> bool:
+    return bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
+
+
+def _service_account() -> Choice:
+    token = Path(incluster_config.SERVICE_TOKEN_FILENAME)
+    if not token.is_file():
+        raise Failure(f"no kubeconfig, and no service account in {token.parent}")
+    host = os.environ["KUBERNETES_SERVICE_HOST"]
+    port = os.environ.get("KUBERNETES_SERVICE_PORT") or 443
+    cluster = {
+        "server": f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}",
+        "certificate-authority": incluster_config.SERVICE_CERT_FILENAME,
+    }
+    parts: list[dict[str, Any]] = [{}, cluster, {"tokenFile": token}]
+    return Choice(*(Entry("in-cluster", fields, token.parent) for fields in parts))
+
+
+def _pod_namespace() -> str | None:
+    token = Path(incluster_config.SERVICE_TOKEN_FILENAME)
+    if not (_in_pod() and token.is_file()):
+        return None
+    file = token.with_name("namespace")
+    return os.environ.get("POD_NAMESPACE") or (file.read_text().strip() if file.exists() else None)
+
+
+def _read_files(explicit: str | None) -> Files:
     """The files that apply, in order. None does only if the user has named none."""
     if explicit:
         paths = [Path(os.path.expanduser(explicit))]
@@ -42,7 +111,7 @@ def read_files(explicit: str | None) -> Files:
     return {path: _read(path) for path in paths}
 
 
-def choose(files: Files, wanted: str | None) -> Choice:
+def _choose(files: Files, wanted: str | None) -> Choice:
     """Look up a context, and what it refers to. The first file to define a name wins."""
     where = ", ".join(map(str, files))
     contexts, clusters, users = (_entries(files, kind) for kind in ("context", "cluster", "user"))
@@ -50,7 +119,9 @@ def choose(files: Files, wanted: str | None) -> Choice:
     def find(kind: str, name: Any, entries: dict[str, Entry]) -> Entry:
         if str(name) not in entries:
             raise Failure(f"no {kind} named '{name}' in {where}; it has {_some(entries)}")
-        return entries[str(name)]
+        entry = entries[str(name)]
+        # A field that is left blank counts as absent.
+        return entry._replace(fields={k: v for k, v in entry.fields.items() if v not in (None, "")})
 
     if not contexts:
         raise Failure(f"no context is defined in {where}")
@@ -62,7 +133,9 @@ def choose(files: Files, wanted: str | None) -> Choice:
     if not cluster:
         raise Failure(f"the context '{name}' in {context.path} names no cluster")
     return Choice(
-        context, find("cluster", cluster, clusters), find("user", user, users) if user else None
+        context,
+        find("cluster", cluster, clusters),
+        find("user", user, users) if user else Entry("", {}, context.path),
     )
 
 
@@ -88,7 +161,7 @@ def _overwrite(path: Path, data: bytes) -> None:
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        document = yaml.safe_load(path.read_bytes())
+        document = next(yaml.load_all(path.read_bytes(), _LOADER), None)
     except OSError as error:
         raise Failure(f"cannot read the kubeconfig {path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:

@@ -75,6 +75,11 @@ class Command:
         assert text in self.err.text
         return self
 
+    def settled(self):
+        """Wait until it watches or has ended, and return its standard error."""
+        eventually(lambda: "Watching " in self.err.text or self._result.done())
+        return self.err.text
+
     def synced(self):
         return self.says("Watching ")
 

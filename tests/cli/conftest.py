@@ -2,6 +2,7 @@ import os
 from contextlib import ExitStack
 
 import pytest
+import yaml
 
 from tests.cli.command import Command
 
@@ -37,3 +38,14 @@ def refusal(start):
         return line
 
     return run
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content, name="config", encoding="utf-8"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content), encoding)
+        return str(path)
+
+    return write

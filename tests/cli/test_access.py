@@ -1,6 +1,5 @@
 """Kubeconfig files, credential plugins and service accounts."""
 
-import base64
 import json
 import os
 import shutil
@@ -15,40 +14,9 @@ from kubernetes.config import incluster_config, kube_config
 from oauthlib.oauth2 import InvalidGrantError
 
 from tests.cli.command import manifest
+from tests.cli.kubeconfig import EXEC_VERSION, TOKEN, config, jwt, oidc, plugin, tokens, trusting
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
-
-TOKEN = "s3cr3t"
-EXEC_VERSION = "client.authentication.k8s.io/v1"
-
-
-def config(server, user=None, name="a", namespace=None, **cluster):
-    context = {"cluster": name, "user": name, "namespace": namespace}
-    return {
-        "current-context": name,
-        "contexts": [{"name": name, "context": context}],
-        "clusters": [{"name": name, "cluster": {"server": server, **cluster}}],
-        "users": [{"name": name, "user": {"token": TOKEN} if user is None else user}],
-    }
-
-
-def plugin(script):
-    return {"exec": {"apiVersion": EXEC_VERSION, "command": "sh", "args": ["-c", script]}}
-
-
-def tokens(fake):
-    return {each.headers.get("authorization") for each in fake.requests}
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(content, name="config", encoding="utf-8"):
-        path = tmp_path / name
-        path.parent.mkdir(exist_ok=True)
-        path.write_text(content if isinstance(content, str) else yaml.safe_dump(content), encoding)
-        return str(path)
-
-    return write
 
 
 def test_the_flag_outranks_the_variable_which_outranks_the_home_folder(
@@ -114,14 +82,33 @@ def test_the_clusters_proxy_is_used(fake, refusal, write):
     assert [each.path for each in fake.requests] == [f"{server}/api/v1"]
 
 
-def test_impersonation_is_honoured_or_refused_but_never_dropped(real, refusal, write):
-    def attempt(**fields):
-        user = {"token": real.token, "as": "jane", **fields}
-        trusting = config(real.url, user, **{"certificate-authority": real.ca_file})
-        return refusal("po", "--kubeconfig", write(trusting))
+def test_impersonation_is_never_dropped(real, refusal, write):
+    path = write(trusting(real, {"token": real.token, "as": "jane"}))
+    assert 'User "jane" cannot watch' in refusal("po", "--kubeconfig", path)
 
-    assert 'User "jane" cannot watch' in attempt()
-    assert "has as-groups" in attempt(**{"as-groups": ["ops"]})
+
+def test_only_the_first_yaml_document_counts(fake, start, write):
+    text = yaml.safe_dump(config(fake.url, namespace="web")) + "---\n"
+    start("po", "--kubeconfig", write(text)).says("in namespace web:")
+
+
+def test_json_may_be_indented_with_tabs(fake, start, write):
+    text = json.dumps(config(fake.url, namespace="web"), indent="\t")
+    start("po", "--kubeconfig", write(text)).says("in namespace web:")
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+def test_only_a_real_true_turns_off_the_check_of_the_certificate(real, start, refusal, write):
+    def skipping(value):
+        return write(config(real.url, {"token": real.token}, **{"insecure-skip-tls-verify": value}))
+
+    start("po", "--kubeconfig", skipping(True)).synced()
+    assert "must be true or false" in refusal("po", "--kubeconfig", skipping("false"))
+
+
+def test_compression_can_be_disabled(fake, start, write):
+    start("po", "--kubeconfig", write(config(fake.url, **{"disable-compression": True}))).synced()
+    assert {each.headers["accept-encoding"] for each in fake.requests} == {"identity"}
 
 
 def test_a_missing_kubeconfig_is_one_line(refusal, monkeypatch, tmp_path):
@@ -209,7 +196,8 @@ def test_a_plugin_that_fails_later_is_reported_and_the_old_token_tried(fake, sta
 def test_an_issuer_that_refuses_a_renewal_ends_it_without_a_traceback(
     fake, start, write, monkeypatch
 ):
-    command = start("po", "--kubeconfig", write(config(fake.url))).synced()
+    user = oidc(jwt(4_000_000_000))
+    command = start("po", "--kubeconfig", write(config(fake.url, user))).synced()
     refused = mock.Mock(side_effect=InvalidGrantError("the session has ended"))
     monkeypatch.setattr(kube_config.KubeConfigLoader, "_load_authentication", refused)
     with fake.fail(401):
@@ -218,13 +206,6 @@ def test_an_issuer_that_refuses_a_renewal_ends_it_without_a_traceback(
 
 
 def test_a_renewed_token_is_saved_without_undoing_other_edits(fake, start, write, monkeypatch):
-    def jwt(expiry):
-        claims = base64.urlsafe_b64encode(json.dumps({"exp": expiry}).encode()).decode()
-        return f"e30.{claims.rstrip('=')}.x"
-
-    def oidc(token):
-        return {"auth-provider": {"name": "oidc", "config": {"id-token": token}}}
-
     def renew(loader, provider):
         write(config(fake.url, oidc(jwt(1)), namespace="edited"))
         provider["config"].value["id-token"] = jwt(4_000_000_000)
@@ -268,6 +249,15 @@ def test_in_a_pod_the_service_account_and_its_namespace_are_used(real, namespace
     shutil.copy(real.ca_file, pod / "ca.crt")
     real.apply(manifest("ConfigMap", "a", namespace))
     assert start("cm").says(f"in namespace {namespace}:").rows(1)[0][:2] == ["ADDED", "a"]
+
+
+def test_in_a_pod_a_kubeconfig_leaves_to_the_pod_what_it_does_not_set(real, pod, start, write):
+    (pod / "token").write_text(real.token)
+    (pod / "namespace").write_text("kube-public")
+    shutil.copy(real.ca_file, pod / "ca.crt")
+    start("cm", "--kubeconfig", write(trusting(real))).says("in namespace kube-public:")
+    write("kind: Config\ncontexts: null", ".kube/config")
+    start("cm").says("in namespace kube-public:")
 
 
 def test_a_pod_without_a_service_account_is_one_line(pod, refusal):

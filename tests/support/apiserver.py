@@ -16,6 +16,8 @@ from contextlib import ExitStack, closing, suppress
 from functools import cache
 from pathlib import Path
 
+import trustme
+
 from resilient_watch.testing._access import ClusterAccess
 from resilient_watch.testing._status import StatusError
 from tests.support.assets import find_assets
@@ -41,6 +43,7 @@ class RealCluster(ClusterAccess):
         self._extra_flags = list(extra_flags)
         self._idle = deque()
         self.token = self._token = secrets.token_hex(16)
+        self.client_ca = trustme.CA()  # The server accepts the certificates that this issues.
 
     def __enter__(self):
         for attempts_left in (2, 1, 0):
@@ -104,6 +107,7 @@ class RealCluster(ClusterAccess):
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
             f"--token-auth-file={self._directory / 'tokens.csv'}",
+            f"--client-ca-file={self._directory / 'clients.crt'}",
             "--authorization-mode=RBAC",
             f"--service-account-key-file={key}",
             f"--service-account-signing-key-file={key}",
@@ -189,6 +193,7 @@ class RealCluster(ClusterAccess):
         stack.callback(self.stop_server)
         self.ca_file = self._ca_file = str(self._directory / "apiserver.crt")
         (self._directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
+        self.client_ca.cert_pem.write_to_path(self._directory / "clients.crt")
         self._start_etcd()
         self.start_server()
 
