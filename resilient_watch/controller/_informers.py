@@ -61,6 +61,7 @@ class Informers:
                         dispatch(change)
             finally:
                 self._subscriptions.append(Subscription(subscriber, waker, dispatch))
+                self._subscriptions[-1]._begin()
 
     def unfollow(self) -> None:
         while self._subscriptions:

@@ -12,8 +12,8 @@ from .._cache.cache import Change
 from .._client.decoding import Event
 from .._client.query import Query
 from .._transport.asyncio.connection import Connection, resolved
-from .._transport.asyncio.driver import Outputs, Turns, Waker, drive, end_tasks
-from ._base import FOREVER, BaseInformer, CustomList, ListOf, log_handler_error
+from .._transport.asyncio.driver import Outputs, Turns, Waker, drive
+from ._base import FOREVER, BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error
 from ._shared import SharedInformer
 from ._subscriber import Subscriber
 from ._waiting import Until, Waiter
@@ -28,17 +28,25 @@ class Runner:
     def __init__(self, informer: SharedInformer, query: Query) -> None:
         self.informer = informer
         self._connection = Connection(query)
+        self.interrupt = self._connection.stop
         self._task = asyncio.create_task(self._run(), name="resilient-watch")
+        self._task.add_done_callback(self._finished)
+        informer.add_runner(self)
 
     async def _run(self) -> None:
         with self.informer.running() as steps:
-            await anext(
-                Outputs(drive(steps, self._connection, lambda output: None)),
-                None,
-            )
+            try:
+                await anext(Outputs(drive(steps, self._connection, lambda output: None)), None)
+            except (asyncio.CancelledError, GeneratorExit):  # As when its loop shuts down.
+                self.informer.close()
+                raise
+
+    def _finished(self, task: "asyncio.Task[None]") -> None:
+        self.informer.runners.discard(self)
+        if task.cancelled():  # Perhaps before it had begun.
+            self.informer.close()
 
     async def stop(self) -> None:
-        self._connection.stop()
         self.informer.close()
         await asyncio.wait([self._task])
 
@@ -51,6 +59,7 @@ class Reader(Generic[T]):
     ) -> None:
         self._subscriber, self._waker, self._present = subscriber, waker, present
         self._turns = Turns()
+        self._reading = asyncio.Lock()  # The waker wakes just one task.
         weakref.finalize(self, subscriber.cancel)
 
     def __aiter__(self) -> "Reader[T]":
@@ -58,13 +67,14 @@ class Reader(Generic[T]):
 
     async def __anext__(self) -> T:
         subscriber = self._subscriber
-        while not subscriber.ended:
-            if time.monotonic() > self._turns.until:
-                await self._turns.give_way()
-            if (change := subscriber.next()) is not None:
-                return self._present(change)
-            if not subscriber.ended:
-                await self._waker.wait(subscriber.timeout())
+        async with self._reading:
+            while not subscriber.ended:
+                if time.monotonic() > self._turns.until:
+                    await self._turns.give_way()
+                if (change := subscriber.next()) is not None:
+                    return self._present(change)
+                if not subscriber.ended:
+                    await self._waker.wait(subscriber.timeout())
         raise StopAsyncIteration
 
     async def aclose(self) -> None:
@@ -72,26 +82,33 @@ class Reader(Generic[T]):
         self._subscriber.cancel()
 
 
-class Subscription:
+class Subscription(BaseSubscription):
     """Handlers at work in a task of their own."""
 
-    def __init__(
-        self, subscriber: Subscriber, waker: Waker, dispatch: Callable[[Change], object]
-    ) -> None:
-        self._subscriber = subscriber
-        self._task = asyncio.create_task(self._run(waker, dispatch), name="resilient-watch")
+    _task: "asyncio.Task[None] | None" = None
 
     def cancel(self) -> None:
         """Call no more handlers. One that is running, such as the caller, may finish."""
         self._subscriber.cancel()
 
-    async def _run(self, waker: Waker, dispatch: Callable[[Change], object]) -> None:
+    def _begin(self) -> None:
+        self._task = self._context.run(asyncio.create_task, self._run(), name="resilient-watch")
+        self._task.add_done_callback(lambda _: self._registry.discard(self))
+
+    async def _run(self) -> None:
+        reader = Reader(self._subscriber, self._waker, lambda change: change)
         with contextlib.suppress(Exception):  # The informer's fatal error, which it has logged.
-            async with contextlib.aclosing(Reader(self._subscriber, waker, lambda c: c)) as changes:
-                async for change in changes:
+            async with contextlib.aclosing(reader):
+                async for change in reader:
                     try:
-                        await resolved(dispatch(change))
+                        await resolved(self._dispatch(change))
                     except Exception:
+                        log_handler_error(change)
+                    except asyncio.CancelledError:
+                        # Unless this task was cancelled, the handler awaited something that was.
+                        # Before Python 3.11 there is no telling.
+                        if getattr(self._task, "cancelling", lambda: True)():
+                            raise
                         log_handler_error(change)
 
 
@@ -150,25 +167,34 @@ class Informer(BaseInformer[T]):
     ) -> None: ...
     def __init__(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         super().__init__(func, args, kwargs, asynchronous=True)
-        self._runner: Runner | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
         """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
         self._start()
 
     def _launch(self, run: SharedInformer) -> None:
-        self._runner = Runner(run, self._query)
+        Runner(run, self._query)
 
     async def stop(self) -> None:
         """Close the connection and cancel every handler. The store keeps its last state."""
-        runner, self._runner = self._runner, None
-        self._run.close()
+        await self._join(self._close())
+
+    async def _join(self, run: SharedInformer) -> None:
+        """Handlers may call this, so no two callers must ever wait for each other.
+
+        A handler that calls it leaves the set. Each of the others is ended by just one caller.
+        """
+        run.subscriptions -= {s for s in run.subscriptions if s._task is asyncio.current_task()}
         try:
-            if runner is not None:
-                await runner.stop()
+            if runners := [runner._task for runner in run.runners]:
+                await asyncio.wait(runners)
         finally:
-            await end_tasks(self._tasks)
+            handlers = [s._task for s in run.subscriptions if s._task is not None]
+            run.subscriptions.clear()
+            for task in handlers:
+                task.cancel()
+        if handlers:
+            await asyncio.wait(handlers)
 
     async def wait_for_sync(self, timeout: float | None = None) -> bool:
         """Whether the store has synced: False after `timeout` or `stop()`. Raises a fatal error."""
@@ -196,18 +222,12 @@ class Informer(BaseInformer[T]):
         on_delete: Callable[[T], object] | None = None,
     ) -> Subscription:
         """As the blocking informer's, but a handler may be a coroutine function."""
-        dispatch, waker = self._dispatcher(on_add, on_update, on_delete), Waker()
-        subscription = Subscription(
-            Subscriber(self._run, self._resync, waker.wake), waker, dispatch
-        )
-        self._tasks.add(subscription._task)
-        subscription._task.add_done_callback(self._tasks.discard)
-        return subscription
+        return self._subscribe(Subscription, Waker(), on_add, on_update, on_delete)
 
     def events(self) -> Reader[Event]:
         """Yield each current object as `ADDED`, and then each change, until `stop()`."""
         waker = Waker()
-        return Reader(Subscriber(self._run, self._resync, waker.wake), waker, self._event)
+        return Reader(self._subscriber(waker.wake), waker, self._event)
 
 
 async def wait_for(

@@ -1,6 +1,7 @@
 """The part of `Informer` that does no I/O."""
 
 import contextlib
+import contextvars
 import dataclasses
 import threading
 from collections.abc import Awaitable, Callable, Iterator, Mapping
@@ -15,10 +16,12 @@ from .._protocol.config import Config
 from .._protocol.retry_policy import logger
 from .._protocol.status import Status
 from ._indexer import Indexing
-from ._shared import Phase, SharedInformer
+from ._shared import Phase, SharedInformer, fork_aware
 from ._store import Store
+from ._subscriber import Subscriber
 
 T = TypeVar("T")
+S = TypeVar("S", bound="BaseSubscription")
 Handler = Callable[..., object]
 FOREVER = 1e8  # Seconds. Timers overflow not far beyond.
 _OPTIONS = ("metadata_only", "transform", "backoff", "give_up", "on_error")
@@ -56,6 +59,18 @@ def read_arguments(
     return query, Decoder(query.package, return_type or packages.item_type(query.package, func))
 
 
+class BaseSubscription:
+    def __init__(
+        self, subscriber: Subscriber, waker: Any, dispatch: Callable[[Change], object]
+    ) -> None:
+        self._subscriber, self._waker, self._dispatch = subscriber, waker, dispatch
+        self._registry = subscriber.informer.subscriptions
+        self._context = contextvars.copy_context()
+
+    def _begin(self) -> None:
+        raise NotImplementedError
+
+
 class BaseInformer(Generic[T]):
     store: Store[T]
     """The objects, by key. Reading it before the first sync raises `NotSynced`."""
@@ -73,7 +88,9 @@ class BaseInformer(Generic[T]):
         self._config = dataclasses.replace(self._query.config, keep_labels=True, retry_forever=True)
         self._indexing = Indexing(self._decoder.object, dict(indexes), compact)
         self._lock = threading.RLock()
+        self._next: SharedInformer | None = None  # Holds those who subscribe between two runs.
         self.store = Store(SharedInformer(self._config, self._indexing))
+        fork_aware.add(self)
 
     @property
     def status(self) -> Status:
@@ -85,7 +102,8 @@ class BaseInformer(Generic[T]):
         """Whether it has been started, and has neither been stopped nor failed."""
         return self._run.phase is Phase.RUNNING
 
-    def stop(self) -> Awaitable[None] | None:
+    def _join(self, run: SharedInformer) -> Awaitable[None] | None:
+        """Wait for the runners and the handlers of a run that has been closed."""
         raise NotImplementedError
 
     def _launch(self, run: SharedInformer) -> None:
@@ -96,13 +114,52 @@ class BaseInformer(Generic[T]):
         """The latest run, which is the one that the store shows."""
         return self.store._run
 
+    def _open_run(self) -> SharedInformer:
+        """The run that is under way, or else the one that `start` will begin. Hold the lock."""
+        if not self._run.closed:
+            return self._run
+        self._next = self._next or SharedInformer(self._config, self._indexing)
+        return self._next
+
     def _start(self) -> None:
         with self._lock:
-            if self._run.closed:
-                self.store._run = SharedInformer(self._config, self._indexing)
-            if self._run.phase is Phase.NEW:
-                self._run.phase = Phase.RUNNING
-                self._launch(self._run)
+            run = self._open_run()
+            self.store._run, self._next = run, None
+            if run.phase is Phase.NEW:
+                try:
+                    self._launch(run)
+                    for subscription in run.subscriptions.copy():
+                        subscription._begin()
+                except BaseException as error:
+                    run.close(error if isinstance(error, Exception) else None)
+                    raise
+
+    def _close(self) -> SharedInformer:
+        with self._lock:
+            run, waiting, self._next = self._run, self._next, None
+            run.close()
+            if waiting is not None:
+                waiting.close()
+        return run
+
+    def _after_fork(self) -> None:
+        self._lock = threading.RLock()
+
+    def _subscribe(self, kind: type[S], waker: Any, *handlers: Handler | None) -> S:
+        """Handlers get their thread or task only with a start, which may come after a fork."""
+        dispatch = self._dispatcher(*handlers)
+        with self._lock:
+            run = self._open_run()
+            subscription = kind(Subscriber(run, self._resync, waker.wake), waker, dispatch)
+            run.subscriptions.add(subscription)
+            if run.phase is not Phase.NEW:
+                subscription._begin()
+        return subscription
+
+    def _subscriber(self, wake: Callable[[], object]) -> Subscriber:
+        with self._lock:
+            run = self._open_run()
+            return Subscriber(run, self._resync, wake, None if run is self._run else self._run)
 
     @contextlib.contextmanager
     def _awaiting_sync(self, wake: Callable[[], object]) -> Iterator[SharedInformer]:
@@ -113,7 +170,7 @@ class BaseInformer(Generic[T]):
             yield run
         finally:
             run.waiters.discard(wake)
-        if run.error is not None:
+        if run.error is not None and run.phase is not Phase.INHERITED:
             raise run.error
 
     def _event(self, change: Change) -> Event:

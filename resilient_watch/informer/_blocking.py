@@ -1,9 +1,10 @@
 """`Informer` and `wait_for`, for blocking code."""
 
 import contextlib
+import threading
 import time
 import weakref
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable
 from functools import partial
 from typing import Any, Literal, TypeVar, overload
 
@@ -13,7 +14,7 @@ from .._client.query import Query
 from .._transport.blocking.connection import Connection
 from .._transport.blocking.driver import drive
 from .._transport.blocking.threads import Waker, join, start_thread
-from ._base import FOREVER, BaseInformer, CustomList, ListOf, log_handler_error
+from ._base import FOREVER, BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error
 from ._shared import SharedInformer
 from ._subscriber import Subscriber
 from ._waiting import Until, Waiter
@@ -25,42 +26,56 @@ _Self = TypeVar("_Self", bound="Informer[Any]")
 class Runner:
     """A shared informer at work on a background thread."""
 
+    _thread: threading.Thread | None = None
+
     def __init__(self, informer: SharedInformer, query: Query) -> None:
         self.informer = informer
         self._connection = Connection(query)
+        self.interrupt = self._connection.stop
+        informer.add_runner(self)
         self._thread = start_thread(self._run)
 
     def _run(self) -> None:
-        with self.informer.running() as steps:
-            next(drive(steps, self._connection, lambda output: None), None)
+        try:
+            with contextlib.suppress(SystemExit), self.informer.running() as steps:
+                next(drive(steps, self._connection, lambda output: None), None)
+        finally:
+            self.informer.runners.discard(self)
 
     def stop(self) -> None:
-        self._connection.stop()
-        join(self._thread, 1)  # Longer only if it is in the caller's own code.
         self.informer.close()
+        _join([self], 1)
 
 
-class Subscription:
+class Subscription(BaseSubscription):
     """Handlers at work on a thread of their own."""
 
-    def __init__(
-        self, subscriber: Subscriber, waker: Waker, dispatch: Callable[[Change], object]
-    ) -> None:
-        self._subscriber = subscriber
-        self._thread = start_thread(self._run, waker, dispatch)
+    _thread: threading.Thread | None = None
 
     def cancel(self) -> None:
         """Call no more handlers. Safe from any thread, and from inside a handler."""
         self._subscriber.cancel()
-        join(self._thread, 0.1)
+        _join([self], 0.1)
 
-    def _run(self, waker: Waker, dispatch: Callable[[Change], object]) -> None:
+    def _begin(self) -> None:
+        self._thread = self._context.run(start_thread, self._run)
+
+    def _run(self) -> None:
         with contextlib.suppress(Exception):  # The informer's fatal error, which it has logged.
-            for change in _changes(self._subscriber, waker):
+            for change in _changes(self._subscriber, self._waker):
                 try:
-                    dispatch(change)
-                except Exception:
+                    self._dispatch(change)
+                except BaseException:  # Even SystemExit, which would end this thread in silence.
                     log_handler_error(change)
+        self._registry.discard(self)
+
+
+def _join(workers: Iterable[Runner | Subscription], seconds: float) -> None:
+    """The wait is limited, since a thread may be blocked in the caller's own code."""
+    deadline = time.monotonic() + seconds
+    for worker in workers:
+        if worker._thread is not None:
+            join(worker._thread, max(deadline - time.monotonic(), 0))
 
 
 class Informer(BaseInformer[T]):
@@ -127,27 +142,21 @@ class Informer(BaseInformer[T]):
     ) -> None: ...
     def __init__(self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         super().__init__(func, args, kwargs, asynchronous=False)
-        self._runner: Runner | None = None
-        self._subscriptions: weakref.WeakSet[Subscription] = weakref.WeakSet()
 
     def start(self) -> None:
         """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
         self._start()
 
     def _launch(self, run: SharedInformer) -> None:
-        self._runner = Runner(run, self._query)
+        Runner(run, self._query)
 
     def stop(self) -> None:
         """Close the connection and end every subscription. The store keeps its last state."""
-        with self._lock:
-            runner, self._runner = self._runner, None
-            subscriptions = list(self._subscriptions)
-            self._run.close()
-        if runner is not None:
-            runner.stop()
-        deadline = time.monotonic() + 0.5  # A handler that blocks must not block its informer.
-        for subscription in subscriptions:
-            join(subscription._thread, max(deadline - time.monotonic(), 0))
+        self._join(self._close())
+
+    def _join(self, run: SharedInformer) -> None:
+        _join(run.runners.copy(), 1)
+        _join(run.subscriptions.copy(), 0.5)
 
     def wait_for_sync(self, timeout: float | None = None) -> bool:
         """Whether the store has synced: False after `timeout` or `stop()`. Raises a fatal error."""
@@ -159,8 +168,8 @@ class Informer(BaseInformer[T]):
         return run.synced
 
     def __enter__(self: _Self) -> _Self:
-        self.start()
         try:
+            self.start()
             self.wait_for_sync()
         except BaseException:
             self.stop()
@@ -183,13 +192,7 @@ class Informer(BaseInformer[T]):
 
         >>> subscription = pods.subscribe(on_update=lambda old, new: print(new.status.phase))
         """
-        dispatch, waker = self._dispatcher(on_add, on_update, on_delete), Waker()
-        with self._lock:
-            subscription = Subscription(
-                Subscriber(self._run, self._resync, waker.wake), waker, dispatch
-            )
-            self._subscriptions.add(subscription)
-        return subscription
+        return self._subscribe(Subscription, Waker(), on_add, on_update, on_delete)
 
     def events(self) -> Generator[Event, None, None]:
         """Yield each current object as `ADDED`, and then each change, until `stop()`.
@@ -197,7 +200,7 @@ class Informer(BaseInformer[T]):
         A `MODIFIED` event also has `old_object`. Changes are merged as for `subscribe`.
         """
         waker = Waker()
-        subscriber = Subscriber(self._run, self._resync, waker.wake)
+        subscriber = self._subscriber(waker.wake)
         events = (self._event(change) for change in _changes(subscriber, waker))
         weakref.finalize(events, subscriber.cancel)  # Even if it is never iterated.
         return events

@@ -68,14 +68,14 @@ class InformerHandle(Generic[T]):
         For asyncio, await the result unless it is None.
         """
         while self._listeners:
-            self._run.unsubscribe(self._listeners.pop())
+            self._run.discard(self._listeners.pop())
         with self.informer._lock:
             counted, self._counted = self._counted, False
             self._run.users -= counted
-            if counted and not self._run.users and self._run is self.informer._run:
-                self._run.close()
-                return self.informer.stop()
-        return None
+            if not counted or self._run.users:
+                return None
+            self._run.close()
+        return self.informer._join(self._run)
 
     @property
     def synced(self) -> bool:

@@ -30,11 +30,15 @@ class Sink(Protocol):
 
 
 class SubscriberQueue:
-    def __init__(self, wake: Callable[[], object]) -> None:
-        """`wake` is called for the first change after a `take` that found none."""
+    def __init__(self, wake: Callable[[], object], lock: "threading.RLock") -> None:
+        """`wake` is called for the first change after a `take` that found none.
+
+        `lock` is the informer's. With a second lock, the garbage collector could take the two in
+        the wrong order, since it may close a subscriber at any moment and on any thread.
+        """
         self.closed = False
         self._wake = wake
-        self._lock = threading.RLock()
+        self._lock = lock
         self._queue: deque[Change | Iterator[Change]] = deque()
         self._snapshots = 0
         # By key and uid, so that an object is deleted before a new one of its name is added.
@@ -84,6 +88,11 @@ class SubscriberQueue:
         """Nothing more will be put."""
         self.closed = True
         self._wake()
+
+    def abandon(self) -> None:
+        """In a forked child, where the lock may be held for good and the changes are stale."""
+        self._lock, self._queue, self._merged = threading.RLock(), deque(), OrderedDict()
+        self.closed, self._trailer, self._wake = True, None, lambda: None
 
     def _merge(self, change: Change) -> None:
         synced = change.type == SYNCED or (self._trailer and self._trailer.type == SYNCED)

@@ -6,13 +6,9 @@ from typing import Any, TypeVar
 from .._cache.compression import Entry
 from .._protocol.frames import loads
 from .._protocol.selectors import parse_labels
-from ._shared import SharedInformer
+from ._shared import NotSynced, Phase, SharedInformer
 
 T = TypeVar("T")
-
-
-class NotSynced(RuntimeError):
-    """The store was read before the first sync, when an empty answer would have been wrong."""
 
 
 class Key(str):
@@ -103,6 +99,8 @@ class Store(Mapping[Key, T]):
     def _entries(self) -> dict[str, Entry]:
         run = self._run
         if not run.synced:
+            if run.phase is Phase.INHERITED:
+                raise NotSynced(str(run.error))
             raise NotSynced(
                 "the informer has not synced; use it in a `with` block, or call start() and "
                 "wait_for_sync() before reading its store"

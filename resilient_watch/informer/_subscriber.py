@@ -5,31 +5,43 @@ import time
 from collections.abc import Callable
 
 from .._cache.cache import Change
-from ._shared import SharedInformer
+from ._shared import Phase, SharedInformer
 
 
 class Subscriber:
     """Subscribes at once, so that nothing after this call is missed."""
 
     def __init__(
-        self, informer: SharedInformer, resync: float | None, wake: Callable[[], object]
+        self,
+        informer: SharedInformer,
+        resync: float | None,
+        wake: Callable[[], object],
+        previous: SharedInformer | None = None,
     ) -> None:
+        """`previous` is a run that has ended. A read before the next start ends as that did."""
+        self._previous = previous
         self.ended = False
-        self._informer = informer
+        self.informer = informer
         self._period = resync or math.inf
         self._resync_at = time.monotonic() + self._period
         self._queue = informer.subscribe(wake)
 
     def cancel(self) -> None:
+        """It takes no lock, so it is safe in a finalizer or a signal handler."""
         self.ended = True
-        self._informer.unsubscribe(self._queue)
+        self.informer.discard(self._queue)
 
     def next(self) -> Change | None:
         """The next change to an object. If None and not `ended`, wait for `wake` or `timeout`.
 
         A stop ends it at once. A fatal error is raised after the changes that came before it.
         """
-        informer, queue = self._informer, self._queue
+        informer, queue = self.informer, self._queue
+        if self._previous is not None:
+            if informer.phase is Phase.NEW:
+                informer.discard(queue)
+                informer = self._previous
+            self._previous = None
         closed = queue.closed
         self.ended |= closed and informer.error is None
         if (now := time.monotonic()) >= self._resync_at and not closed and informer.resync(queue):

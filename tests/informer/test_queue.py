@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -21,7 +23,7 @@ ACTIONS = st.lists(
 @given(ACTIONS)
 def test_merged_changes_converge_in_bounded_space_and_old_is_what_was_last_taken(actions):
     truth, folded, states = {}, {}, {}
-    queue = _queue.SubscriberQueue(lambda: None)
+    queue = _queue.SubscriberQueue(lambda: None, threading.RLock())
 
     def take():
         if (change := queue.take()) and change.key:
