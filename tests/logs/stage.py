@@ -5,6 +5,7 @@ import functools
 import importlib
 import importlib.util
 import io
+import logging
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -15,11 +16,26 @@ from tests.support.kubelet import Kubelet
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
+LOGS_ONLY = [{"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]}]
+EVERY_ACCESS = ({}, {"wrapped": True}, {"logs_only": True})
 PACKAGES = ["kubernetes", "kubernetes_asyncio"]
 if importlib.util.find_spec("kubernetes.aio"):
     PACKAGES.append("kubernetes.aio")
 for _package in PACKAGES:  # Here, since importing one package from several threads can deadlock.
     importlib.import_module(f"{_package}.client").CoreV1Api  # noqa: B018
+
+
+_this_thread = threading.local()
+
+
+def _note_warning(record):
+    """A logging filter that gives each loop the warnings of its own thread."""
+    if record.levelno >= logging.WARNING:
+        getattr(_this_thread, "warnings", []).append(record.getMessage())
+    return True
+
+
+logging.getLogger("resilient_watch").addFilter(_note_warning)
 
 
 def wrap(v1):
@@ -39,6 +55,7 @@ class Follower:
 
     def __init__(self, package, configure, args, kwargs, *, stock=False, wrapped=False):
         self.lines, self.retried, self.error = [], [], None
+        self.warnings = []
         self._package, self._stock, self._wrapped = package, stock, wrapped
         self._client = importlib.import_module(f"{package}.client")
         self._configuration = configure(self._client.Configuration())
@@ -75,7 +92,13 @@ class Follower:
         lines = io.StringIO(text, newline="\n").readlines()
         return [line.removesuffix("\n") for line in lines] if self._blocking else lines
 
+    @property
+    def losses(self):
+        """The cause in each warning of lost lines."""
+        return [text.partition("lost lines: ")[2] for text in self.warnings if "lost lines" in text]
+
     def _run(self, args, kwargs):
+        _this_thread.warnings = self.warnings
         try:
             if self._blocking:
                 with self._client.ApiClient(self._configuration) as api:
@@ -122,10 +145,22 @@ class Stage(ExitStack):
         self.app = self.pod["app"]
         return self
 
-    def follow(self, name=None, *, token=None, stock=False, wrapped=False, **kwargs):
+    def follow(
+        self,
+        name=None,
+        *,
+        token=None,
+        logs_only=False,
+        port=None,
+        stock=False,
+        wrapped=False,
+        **kwargs,
+    ):
+        if logs_only:
+            token = self.cluster.user(LOGS_ONLY, self.namespace)
         follower = Follower(
             self.package,
-            functools.partial(self.cluster.configure, token=token, port=self.relay.port),
+            functools.partial(self.cluster.configure, token=token, port=port or self.relay.port),
             (name or self.name, self.namespace),
             kwargs,
             stock=stock,

@@ -23,6 +23,14 @@ NAMES = {
 }
 
 
+ERROR = b"failed to create fsnotify watcher: too many open files"
+ORIGIN = Origin("", "/api/v1/namespaces/default/pods/web/log", ())
+
+
+def refusal(code, message):
+    return RequestError(Exception(message), code, {"message": message})
+
+
 def query(params):
     return {NAMES.get(k, k): "true" if v is True else str(v) for k, v in params.items()}
 
@@ -30,7 +38,8 @@ def query(params):
 class World:
     """One container, which writes now and then, and at last ends or restarts."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, trouble=None):
+        self.trouble = trouble
         rng = self.rng = random.Random(seed)
         self.now = 0.0
         self.skew = rng.choice([1, 2]) * 10**9
@@ -39,19 +48,29 @@ class World:
         self.private = rng.random() < 0.7
         self.tells = self.private and rng.random() < 0.7  # The pod may be read.
         self.step = rng.choice([0, 1000])
-        self.restarts = rng.random() < 0.3
+        self.restarts = rng.random() < 0.3 and trouble != "rotation"
         self.lag = rng.choice([0, 0, 3])
         self.asked = rng.choice(
             [{}, {}, {"tail_lines": rng.choice([0, 1, 2, 5, 500])}, {"since_seconds": 15}]
         ) | rng.choice([{}, {}, {"timestamps": True}, {"limit_bytes": rng.randint(1, 300)}])
         self.future = self.ended = self.reader = None
         self.in_line = self.node_broke = self.excused = False
-        for age in sorted(rng.sample([40, 30, 20, 10, 5, 1], rng.randint(0, 4)), reverse=True):
+        self.lines, self.starting_until, self.broke = [], 0, False
+        self.scheduled_at = self.started_at = 0
+        self.stream = {"stream": "Stdout"} if trouble == "stream" else {}
+        if trouble == "stream":
+            self.asked.pop("tail_lines", None)
+        ages = sorted(rng.sample([40, 30, 20, 10, 5, 1], rng.randint(0, 4)), reverse=True)
+        if trouble == "pending":
+            self.scheduled_at, ages = rng.choice([1, 100]), []
+            self.started_at = self.scheduled_at + rng.choice([0, 2, 100])
+        for age in ages:
             self.write(-age)
         self.log.write(b"done\n" * self.in_line, self.node_time(-0.5))
         self.in_line = False
         self.last_line = rng.choice([b"", b"last"])
-        self.expected = Reader(self.log, query(self.asked | {"follow": True}), self.node_time(0))
+        unbroken = query(self.asked | self.stream | {"follow": True})
+        self.expected = Reader(self.log, unbroken, self.node_time(0))
         self.faults = rng.randint(0, 8)
 
     def node_time(self, now):
@@ -60,12 +79,12 @@ class World:
     def write(self, when):
         rng = self.rng
         text = b"".join(rng.choices(TEXTS, k=rng.choice([1, 1, 2, 5, 150])))
-        text = b"done\n" * self.in_line + text
+        text, self.in_line = b"done\n" * self.in_line + text, False
         if rng.random() < 0.05:
             text += b"x" * RECORD_SIZE + b"y\n"
         self.log.write(text, self.node_time(when), self.step)
         if self.future and rng.random() < 0.2:  # From stderr, and stamped a little earlier.
-            self.log.write(b"late\n", self.node_time(when - 0.3))
+            self.log.write(b"late\n", self.node_time(when - 0.3), stream="Stderr")
         if rng.random() < 0.2:
             self.log.write(b"wait... ", self.node_time(when + 0.01))
         self.in_line = self.log.records[-1][2] == b"wait... "
@@ -78,7 +97,12 @@ class World:
     def sleep(self, seconds):
         self.now += seconds
         while self.future and self.future[0] <= self.now:
-            self.write(when := self.future[0])
+            when, records = self.future[0], self.log.records
+            quiet = self.lines and self.node_time(when - 2) > records[-1][0] and not self.in_line
+            if self.trouble == "rotation" and quiet and self.rng.random() < 0.7:
+                self.log.rotate()
+            else:
+                self.write(when)
             self.future.pop(0)
             if not self.future:
                 self.log.write(self.last_line, self.node_time(when + 0.02))
@@ -88,6 +112,8 @@ class World:
                     self.next_log.write(b"of the next run\n", self.node_time(when + 0.03))
 
     def pod(self):
+        if self.now < self.started_at + self.lag * bool(self.started_at):
+            return json.dumps({"status": {"phase": "Pending"}}).encode()
         known = self.ended is not None and self.now >= self.ended + self.lag
         status = {
             "name": "app",
@@ -104,8 +130,10 @@ class World:
             if not self.tells:
                 return RequestError(Exception("forbidden"), 403)
             self.pending = self.pod()
-            return Origin("", "", ())
+            return ORIGIN
         assert self.private or "since_time" not in step.params
+        if error := self.refuse(step.params):
+            return error
         log = self.next_log or self.log
         if step.params.get("previous"):
             if not self.next_log:
@@ -114,7 +142,7 @@ class World:
         elif self.next_log and not self.lines:
             # With no line to go by, a restart just after the look at the pod goes unseen.
             self.excused = True
-        self.reader = Reader(log, query(step.params), self.node_time(self.now))
+        self.reader = Reader(log, query(step.params | self.stream), self.node_time(self.now))
         follows = step.params["follow"]
         if follows and self.future is None:
             self.begin()
@@ -126,7 +154,39 @@ class World:
             if self.fault == "node" and self.node_broke and not (follows and self.tells):
                 self.fault = "reset"
             self.node_broke |= self.fault == "node"
-        return Origin("", "", ())
+            self.broke = True
+            # Silence and a clean close are taken for what they look like, if nothing follows them.
+            if self.trouble == "rotation":
+                self.fault, self.cut = "reset", self.cut * rng.randint(0, 1)
+        elif self.faults and self.trouble == "error" and rng.random() < 0.7:
+            self.faults -= 1
+            whole = self.reader.read() if follows and rng.random() < 0.5 else b""
+            if not whole.endswith(b"\n"):  # After half a line, an error looks like more of it.
+                whole = whole[: whole.rfind(b"\n") + 1]
+            self.reader, self.pending = None, whole + ERROR
+        if follows and self.trouble == "proxy":
+            return self.hold(step.timeout)
+        return ORIGIN
+
+    def refuse(self, params):
+        if self.now < self.scheduled_at:
+            return RequestError(Exception("no content"), 204)
+        if self.now < self.started_at:
+            return refusal(400, 'container "app" in pod "web" is waiting to start')
+        if self.stream and "tail_lines" in params:
+            return refusal(422, "tailLines and stream cannot both be set")
+        if self.trouble == "starting" and not self.starting_until and self.rng.random() < 0.3:
+            self.starting_until = self.now + 2
+        if self.now < self.starting_until:
+            return refusal(404, "the server could not find the requested resource ( pods/log web)")
+        return None
+
+    def hold(self, timeout):
+        """A buffering proxy, which passes on nothing before the response has ended."""
+        if self.log.running:
+            self.sleep(timeout)
+            return RequestError.of_timeout(timeout)
+        return ORIGIN
 
     def read(self, timeout):
         until = self.now + timeout
@@ -140,6 +200,8 @@ class World:
             if self.fault == "silence":
                 self.sleep(timeout)
                 return RequestError.of_timeout(timeout)
+            if self.trouble == "rotation":
+                self.sleep(self.rng.choice([0, 50]))
             return b"" if self.fault == "node" else RequestError(ConnectionResetError())
         size = min(self.rng.choice([7, 100, 5000, 99999]), self.cut or 99999)
         data, self.pending = self.pending[:size], self.pending[size:]
@@ -150,7 +212,7 @@ class World:
     def follow(self):
         config = Config(name="log", private=self.private, log=self.asked)
         steps = LogFollower(config, True, Stats(), lambda: self.now, self.rng).run()
-        self.lines, reply = [], None
+        reply = None
         while self.now < 2000 and not self.excused:
             try:
                 step = steps.send(reply)
@@ -167,21 +229,45 @@ class World:
         assert self.excused, "the stream never ended"
 
 
-def check(seed):
-    """Returns whether the world was one in which the promise holds."""
-    world = World(seed)
+def play(seed, trouble=None):
+    """Returns the world and the lines of an unbroken stream, or None if no promise holds in it."""
+    world = World(seed, trouble)
     world.follow()
     if world.excused:
-        return False
+        return None
     if world.future is None:
         world.begin()
     world.sleep(1000)
     unbroken = world.expected.read().decode(errors="replace")
-    assert world.lines == [line for line in re.split("(?<=\n)", unbroken) if line], f"seed {seed}"
-    return True
+    return world, [line for line in re.split("(?<=\n)", unbroken) if line]
+
+
+def check(seed, trouble=None):
+    """Returns whether the world was one in which the promise holds."""
+    if played := play(seed, trouble):
+        assert played[0].lines == played[1], f"seed {seed}"
+    return bool(played)
 
 
 @pytest.mark.parametrize("first_seed", [0, 500])
 def test_the_lines_are_those_of_an_unbroken_stream(first_seed, caplog):
     assert sum(map(check, range(first_seed, first_seed + 500))) > 450
     assert "lost lines" not in caplog.text
+
+
+@pytest.mark.parametrize("trouble", ["starting", "pending", "error", "stream", "proxy"])
+def test_a_log_that_is_unavailable_for_a_while_loses_nothing(trouble, caplog):
+    assert sum(check(seed, trouble) for seed in range(200)) > 160
+    assert "lost lines" not in caplog.text
+
+
+def test_a_rotation_warns_if_it_hides_lines_and_only_after_a_break(caplog):
+    outcomes = set()
+    for seed in range(600):
+        caplog.clear()
+        if played := play(seed, "rotation"):
+            world, unbroken = played
+            lost, warned = world.lines != unbroken, "lost lines" in caplog.text
+            assert lost <= warned <= world.broke, f"seed {seed}"
+            outcomes.add((bool(world.log.file_start), lost, warned))
+    assert outcomes >= {(True, True, True), (True, False, False)}

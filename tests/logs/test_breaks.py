@@ -5,19 +5,12 @@ from datetime import timedelta, timezone
 
 import pytest
 
-from tests.logs.stage import scenario
+from tests.logs.stage import EVERY_ACCESS, scenario
 from tests.support.waiting import eventually
 
 SIX = "one\n\nsame\nsame\n42\nlast"
 STAMP = len("2001-02-03T04:05:06.123456789Z ")
 IN_SECOND_SAME = 4 * STAMP + len("one\n\nsame\nsa")
-LOGS_ONLY = [{"apiGroups": [""], "resources": ["pods/log"], "verbs": ["get"]}]
-EVERY_ACCESS = ({}, {"wrapped": True}, {"logs_only": True})
-
-
-def follow(stage, logs_only=False, **how):
-    token = stage.cluster.user(LOGS_ONLY, stage.namespace) if logs_only else None
-    return stage.follow(token=token, **how)
 
 
 @pytest.mark.client
@@ -26,7 +19,7 @@ def test_a_line_that_the_link_to_the_node_cuts_comes_whole_and_once(stage, **how
     stage.app.write(SIX, step=0)
     stage.app.exit()
     stage.node.cuts.append(IN_SECOND_SAME)
-    follow(stage, **how).ends_with(SIX)
+    stage.follow(**how).ends_with(SIX)
 
 
 @scenario(*EVERY_ACCESS)
@@ -34,12 +27,12 @@ def test_two_cuts_at_one_byte_are_not_taken_for_the_end(stage, **how):
     stage.app.write(SIX)
     stage.app.exit()
     stage.node.cuts.extend([IN_SECOND_SAME] * 2)
-    follow(stage, **how).ends_with(SIX)
+    stage.follow(**how).ends_with(SIX)
 
 
 @scenario(*EVERY_ACCESS, skew=7200, zone=timezone(timedelta(hours=-5)))
 def test_breaks_on_either_link_lose_and_repeat_nothing(stage, **how):
-    log, text = follow(stage, **how), ""
+    log, text = stage.follow(**how), ""
     for outage in (stage.relay.refuse, stage.node.link.refuse):
         stage.app.write("same\nsame\n\nhal", step=0)
         log.has(text := text + "same\nsame\n\n")
@@ -77,7 +70,7 @@ def test_a_silent_link_is_replaced(stage, link):
 @scenario(*EVERY_ACCESS)
 def test_a_quiet_container_is_followed_on(stage, **how):
     stage.app.write("one\n", age=3600)
-    log = follow(stage, _request_timeout=2, **how)
+    log = stage.follow(_request_timeout=2, **how)
     eventually(lambda: len(stage.follows()) >= 3)
     stage.app.write("one\n")
     log.has("one\none\n")
@@ -119,7 +112,7 @@ def test_timestamps_and_limit_bytes_come_out_as_without_a_break(stage, **argumen
 @scenario(*EVERY_ACCESS)
 def test_a_container_that_ends_during_a_break_is_read_to_its_end(stage, **how):
     stage.app.write("one\n")
-    log = follow(stage, **how)
+    log = stage.follow(**how)
     log.has("one\n")
     with stage.relay.refuse():
         stage.app.write("two\nlast")
@@ -132,7 +125,7 @@ def test_a_restart_during_a_break_ends_the_stream_with_the_old_run(
     stage, report=True, before="one\n", **how
 ):
     stage.app.write(before)
-    log = follow(stage, **how)
+    log = stage.follow(**how)
     stage.until_followed(log)
     log.has(before)
     with stage.relay.refuse():
@@ -173,7 +166,7 @@ def test_the_log_of_a_successor_is_never_taken_for_ours(stage, change):
 @scenario(*EVERY_ACCESS)
 def test_a_deleted_pod_is_a_clean_end(stage, **how):
     stage.app.write("one\nlast")
-    log = follow(stage, **how)
+    log = stage.follow(**how)
     log.has("one\n")
     stage.pod.delete()
     log.ends_with("one\nlast")

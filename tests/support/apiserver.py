@@ -270,6 +270,10 @@ def _reserve_port(stack):
 
 @cache
 def _version_flags(assets):
-    """With streaming lists on and an old etcd, every watch without a version fails."""
+    """With streaming lists on and an old etcd, every watch without a version fails.
+
+    Without split streams, the server ignores a log request's `stream`.
+    """
     usage = subprocess.run([assets / "kube-apiserver", "--help"], capture_output=True).stdout
-    return ["--feature-gates=WatchList=false"] if b"WatchList=" in usage else []
+    gates = {"WatchList": "false", "PodLogsQuerySplitStreams": "true"}
+    return [f"--feature-gates={k}={v}" for k, v in gates.items() if f"{k}=".encode() in usage]

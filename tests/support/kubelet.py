@@ -2,6 +2,7 @@
 
 As on a node, a log is a file of timed records, and a line may span several. `tailLines` counts
 records, the two `since` options filter each record, and only the newest file is served.
+A kubelet sends its 200 before it opens the log, so a later error is text at the end of the body.
 """
 
 import math
@@ -43,6 +44,9 @@ class Kubelet:
         self.requests = []  # The query of each.
         self.followers = 0  # Responses that have sent all there is, and wait for more.
         self.cuts = deque()  # The link breaks after so many bytes of each next followed log.
+        self.starting = False  # It knows no pods yet, and answers 404.
+        self.open_error = None  # The whole body, as when the runtime is down or lost the container.
+        self.follow_error = None  # Ends a followed log where it would wait, as without inotify.
         self.changed = threading.Condition()
         self.closed = False
 
@@ -77,13 +81,21 @@ class Kubelet:
 
     def run(self, namespace, name, containers=("app",), init_containers=()):
         """Create a pod whose containers all run. Index it by name to get one of them."""
-        pod = self.pods[namespace, name] = Pod(self, namespace, name, containers, init_containers)
+        pod = self.create(namespace, name, containers, init_containers, self.name)
+        pod.start()
+        return pod
+
+    def create(self, namespace, name, containers=("app",), init_containers=(), node_name=None):
+        """Create a pod that waits for `schedule()` and `start()`."""
+        pod = Pod(self, namespace, name, containers, init_containers, node_name)
+        self.pods[namespace, name] = pod
         return pod
 
 
 class Pod:
-    def __init__(self, node, namespace, name, containers, init_containers):
+    def __init__(self, node, namespace, name, containers, init_containers, node_name):
         self.node, self.namespace, self.name = node, namespace, name
+        self.started = False
         self._groups = {"containers": containers, "initContainers": init_containers}
         self.containers = {each: Container(self) for each in (*containers, *init_containers)}
         spec = {
@@ -91,8 +103,16 @@ class Pod:
             for group, names in self._groups.items()
         }
         metadata = {"name": name, "namespace": namespace}
-        spec["nodeName"] = node.name
+        spec["nodeName"] = node_name
         node.cluster.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+
+    def schedule(self):
+        binding = {"metadata": {"name": self.name}, "target": {"name": self.node.name}}
+        path = f"/api/v1/namespaces/{self.namespace}/pods/{self.name}/binding"
+        self.node.cluster.request("POST", path, binding)
+
+    def start(self):
+        self.started = True
         self.report()
 
     def __getitem__(self, name):
@@ -122,21 +142,20 @@ class Log:
     """The output of one run of a container. It does no I/O and reads no clock."""
 
     def __init__(self, zone=timezone.utc):
-        self.records = []  # Of every file: the time, that time as a prefix, and the bytes.
+        self.records = []  # Of every file: the time, that time as a prefix, bytes and stream.
         self.file_start = 0
         self.running = True
         self._zone = zone
 
-    def write(self, data, now, step=1):
+    def write(self, data, now, step=1, stream="Stdout"):
         """Add records `step` nanoseconds apart. What follows the last newline is a partial one."""
         data = data.encode() if isinstance(data, str) else data
         start = 0
         while start < len(data):
             end = data.find(b"\n", start, start + RECORD_SIZE + 1) + 1 or start + RECORD_SIZE
             second, offset = _clock_face(now // SECOND, self._zone)
-            self.records.append(
-                (now, b"%b.%09d%b " % (second, now % SECOND, offset), data[start:end])
-            )
+            stamp = b"%b.%09d%b " % (second, now % SECOND, offset)
+            self.records.append((now, stamp, data[start:end], stream))
             start, now = end, now + step
 
     def rotate(self):
@@ -149,6 +168,7 @@ class Reader:
     def __init__(self, log, query, now):
         self._log = log
         self._stamped = query.get("timestamps") == "true"
+        self._stream = query.get("stream", "All")
         self._room = int(query["limitBytes"]) if "limitBytes" in query else math.inf
         self._position = log.file_start
         if "tailLines" in query:
@@ -176,8 +196,8 @@ class Reader:
         records, data = self._log.records, bytearray()
         end = min(self._end, len(records))
         while self._position < end and len(data) <= at_least:
-            when, stamp, text = records[self._position]
-            if when >= self._since:
+            when, stamp, text, stream = records[self._position]
+            if when >= self._since and self._stream in ("All", stream):
                 data += stamp + text if self._stamped and not self._in_line else text
             self._in_line = text[-1] != 10
             self._position += 1
@@ -194,10 +214,10 @@ class Container:
         self._runs = [Log(self._node.zone)]
         self._backing_off = False
 
-    def write(self, data, age=0.0, step=1):
+    def write(self, data, age=0.0, step=1, stream="Stdout"):
         """Log `data`, as of `age` seconds ago. With `step=0` its lines share one timestamp."""
         with self._node.changed:
-            self._runs[-1].write(data, self._node.now() - int(age * SECOND), step)
+            self._runs[-1].write(data, self._node.now() - int(age * SECOND), step, stream)
             self._node.changed.notify_all()
 
     def rotate(self):
@@ -271,13 +291,16 @@ class _Handler(BaseHTTPRequestHandler):
             pod = node.pods.get((namespace, name))
             log = pod and pod[container].log(query.get("previous") == "true")
             reader = log and Reader(log, query, node.now())
-        if not pod:
-            self._refuse(404, "this node has no such pod")
+        where = f'container "{container}" in pod "{name}"'
+        if not pod or node.starting:
+            self._refuse(404, f'pod "{name}" does not exist')
         elif not log:
-            self._refuse(400, "this container has no previous run")
+            self._refuse(400, f"previous terminated {where} not found")
+        elif not pod.started:
+            self._refuse(400, f"{where} is waiting to start: ContainerCreating")
         else:
             cut = node.cuts.popleft() if node.cuts and "follow" in query else math.inf
-            self._stream(node, reader, cut)
+            self._stream(node, reader, cut, node.follow_error if "follow" in query else None)
 
     def _refuse(self, code, message):
         self.send_response(code)
@@ -285,19 +308,24 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(message.encode())
 
-    def _stream(self, node, reader, until_cut):
+    def _stream(self, node, reader, until_cut, follow_error):
+        open_error = node.open_error
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
         self.end_headers()
-        while until_cut and not reader.finished:
+        while until_cut and not reader.finished and not open_error:
             if data := reader.read(node.batch):
                 data = data[: min(until_cut, len(data))]
                 until_cut -= len(data)
                 self.wfile.write(b"%x\r\n%b\r\n" % (len(data), data))
+            elif follow_error:
+                break
             else:
                 self._await_news(node, reader)
         if not until_cut:
             raise ConnectionAbortedError
+        if error := open_error or follow_error:
+            self.wfile.write(b"%x\r\n%b\r\n" % (len(error), error.encode()))
         self.wfile.write(b"0\r\n\r\n")
 
     def _await_news(self, node, reader):

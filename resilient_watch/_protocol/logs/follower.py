@@ -7,6 +7,7 @@ A clean close proves nothing, since a broken link to the node looks the same. Th
 the container is not known to run, a replay brings nothing new, and its last record is ours.
 """
 
+import enum
 from collections.abc import Sequence
 from contextlib import closing, suppress
 
@@ -16,9 +17,19 @@ from ..retry_policy import logger
 from ..status import PROOF_SECONDS
 from ..steps import Steps
 from .lines import Body, stamp_of, text_of
-from .probes import LogProbes
+from .probes import LogProbes, NodeError
 
-_MOST_CLOSES = 6  # In a row and with nothing new, while the end of the log cannot be confirmed.
+_STUCK_ATTEMPTS, _STUCK_SECONDS = 5, 5.0  # Spent on the rest of a log whose run may be over.
+_STALL_SECONDS = 3.0  # How long to wait for headers, or for the rest of a line, before polling.
+_HELD_HEADERS = 2  # So many stalled requests in a row, with quick polls between, mean a proxy.
+
+
+class Ending(enum.Enum):
+    """How the last response ended, which says whether lines may have been written unseen."""
+
+    CLOSED = enum.auto()  # Cleanly, as at the end of a run.
+    QUIET = enum.auto()  # We hung up to renew it.
+    BROKEN = enum.auto()  # It failed, or a request since has.
 
 
 class LogFollower(LogProbes):
@@ -30,8 +41,14 @@ class LogFollower(LogProbes):
     _running: bool | None = None  # None if the pod does not say.
     _astray = False  # The last replay lacked the place.
     _passed = False  # It even had newer lines.
+    _first_newer = b""  # The first of those.
     _closes = 0  # Clean ones, since the last news.
     _rest = b""  # What follows the last newline, as of a clean close.
+    _ending = Ending.CLOSED
+    _renewed = 0.0  # When we last hung up on a quiet response.
+    _stalled = False  # A proxy may be holding the end of the last response.
+    _held_headers = 0  # Followed requests in a row whose headers never came.
+    _headers_timeout = _STALL_SECONDS
 
     def run(self) -> Steps[None]:
         """Lines come up in batches, since every generator on the way adds to their cost."""
@@ -51,17 +68,56 @@ class LogFollower(LogProbes):
     def _attempt(self) -> Steps[None]:
         try:
             if not (yield from self._find_run()):
-                self._warn("the container has been replaced, and its log is gone")
+                self._log_is_gone("the container has been replaced, and its log is gone")
             elif not (yield from self._follow()):
                 return
-        except RequestError as fault:
-            ended = fault.code == 404 or (fault.code == 400 and self._running is False)
-            if not (self._begun and ended):
+        except RequestError as error:
+            if error.code == 204:
+                # The pod has no node yet. All its lines are still to come, so no window applies.
+                if not self._begun:
+                    logger.warning("%s waits for its pod to be scheduled", self.config.name)
+                self._begun = True
+                yield self.wait(self.retries.setback(self._clock()))
+                return
+            if not self._ends_log(error):
                 raise
         self.retries.failure = None
         rest = [self._rest] if self._rest not in (b"", self._outside) else []
         yield self._output.shape([*self._opening, *rest])
         raise Finished
+
+    def _ends_log(self, error: RequestError) -> bool:
+        """Whether the log is gone for good. If the node only lacks it now, make that transient."""
+        if self._pod_is_deleted(error):
+            if self._begun:
+                self._log_is_gone("the pod was deleted during a break")
+            return self._begun
+        over = self._running is False or error.message.endswith(" is terminated")
+        if isinstance(error, NodeError):
+            unavailable = True
+        elif self._begun:
+            unavailable = error.code in (400, 404)
+        else:
+            unavailable = error.code == 404 and bool(self._running or "pods/log" in error.message)
+        if unavailable:
+            error.permanent = False
+        if not (unavailable and over):
+            self._ending = Ending.BROKEN
+        elif self._is_stuck():
+            self._warn(f"the container has ended, and its log is unavailable: {error.describe()}")
+            return True
+        return False
+
+    def _log_is_gone(self, cause: str) -> None:
+        if self._ending is not Ending.CLOSED:
+            self._warn(cause)
+
+    def _is_stuck(self) -> bool:
+        """Note an attempt that brought nothing new. Returns whether that has gone on too long."""
+        times = self._stuck
+        times[_STUCK_ATTEMPTS - 1 :] = []
+        times.append(self._clock())
+        return len(times) == _STUCK_ATTEMPTS and times[-1] - times[0] >= _STUCK_SECONDS
 
     def _find_run(self) -> Steps[bool]:
         """Aim the next requests at our run. Returns whether the node still has its log."""
@@ -77,14 +133,54 @@ class LogFollower(LogProbes):
             restarted = container.current != self._run[1]
         if not self._previous and (restarted or self._astray):
             # The status lags behind the node, either way. The logs themselves do not.
-            ours = yield from self._previous_is_ours()
+            try:
+                ours = yield from self._previous_is_ours()
+            except NodeError:
+                # The log of an older run may be gone for good, but ours is worth waiting for.
+                if self._passed and not restarted and not self._is_stuck():
+                    raise
+                ours = None
             self._previous = restarted if ours is None else ours
-        self._running = False if self._previous else container and container.running
+        running = False if self._previous else container and container.running
+        if running != self._running:
+            self._stuck.clear()
+        self._running = running
         if container is None or self._run is None:
             return True
         if not self._previous:
             self._run = (container.pod_uid, container.current)
         return container.previous <= self._run[1]
+
+    def _open(self, patience: float) -> Steps[bool]:
+        """Request the log from the place. Returns False if the response does not follow it.
+
+        A buffering proxy passes on only full buffers and finished responses. So when a followed
+        response stalls, what there is so far is read with a request that ends by itself.
+        """
+        asked, since = self._clock(), self._place.since
+        if not self._stalled:
+            timeout = self.within_deadline(min(self._headers_timeout, patience), PROOF_SECONDS)
+            try:
+                self._note_name(
+                    (yield from self.request("log", self._params(True, since), timeout))
+                )
+            except RequestError as error:
+                if error.code or not (error.timed_out or self._clock() - asked >= timeout):
+                    raise
+            else:
+                self._held_headers *= self._held_headers >= _HELD_HEADERS
+                return True
+        asked, held, self._stalled = self._clock(), not self._stalled, False
+        self._ending = Ending.BROKEN
+        params = self._params(False, since)
+        self._note_name((yield from self.request("log", params, patience, later_page=True)))
+        latency = self._clock() - asked
+        self._headers_timeout = _STALL_SECONDS + 2 * latency
+        if held and latency < PROOF_SECONDS:
+            self._held_headers += 1
+            if self._held_headers == _HELD_HEADERS:
+                logger.warning("%s is being polled: a proxy may be buffering it", self.config.name)
+        return False
 
     def _follow(self) -> Steps[bool]:
         """Read one response. Returns whether the log is over."""
@@ -93,70 +189,108 @@ class LogFollower(LogProbes):
             self._opening = yield from self._find_window()
             self._begun = True
             place.rewind()
-        yield from self.request("log", self._params(True, place.since), patience)
+        follows = yield from self._open(patience)
         self._begun = self.stats.synced = True
         # Newer lines without the place mean rotation, once a restart has been ruled out after them.
-        same_run = self._passed or self._previous
+        seen_before, same_run = self._passed, self._passed or self._previous
         self._astray = self._passed = False
         body, empty = Body(), True
         accepted = heard = self._clock()
         # Only now, or a slow caller could use up its time before the rest has been asked for.
         opening, self._opening = self._opening, ()
         yield self._output.shape(list(opening))
+        timeout, stall_timeout = patience, min(patience, _STALL_SECONDS) if follows else patience
         try:
-            while data := (yield from self.read_stream(patience)):
+            while data := (yield from self.read_stream(timeout)):
                 heard, lines = self._clock(), body.feed(data)
                 if place.ahead:
                     empty, lines = empty and not lines, place.skip(lines)
-                    if place.passed and not same_run:
+                    if place.passed and not seen_before:
                         self._astray = self._passed = True
+                        self._first_newer = lines[0]
+                        # A quiet response that missed an older line had a dead link.
+                        if self._ending is not Ending.QUIET or not (
+                            yield from self._written_since(self._renewed, lines[0])
+                        ):
+                            self._ending = Ending.BROKEN
                         return False
-                    if place.passed:
+                    if place.passed and (
+                        self._ending is not Ending.QUIET or lines[0] != self._first_newer
+                    ):
                         self._warn("the log was rotated during a break")
                 if lines:
                     self.retries.proved(heard)
                     self._closes, self._rest, empty = 0, b"", False
+                    self._stuck.clear()
                     place.advance(lines, len(data) + len(lines[0]))
                     yield self._output.shape(lines)
+                timeout = stall_timeout if body.in_line and not self._rest else patience
         except RequestError as fault:
-            if not fault.timed_out:
+            if not (fault.timed_out and follows):
                 raise
             self.retries.proved(accepted)  # A quiet container and a dead link look the same.
-            self._closes, self._astray = 0, bool(place.ahead)
+            self._closes, self._renewed, self._astray = 0, self._clock(), bool(place.ahead)
+            self._stuck.clear()
+            self._stalled = body.in_line or self._held_headers >= _HELD_HEADERS
+            if not place.ahead:
+                self._ending = Ending.QUIET
+            elif self._ending is Ending.CLOSED:  # The log goes on, so that close was a break.
+                self._ending = Ending.BROKEN
             return False
-        rest = body.rest()
+        rest, error = self._split_error(body.rest())
         self._astray = bool(place.ahead)
         self._passed = self._astray and place.precedes(rest)
         if not self._astray or (same_run and self._passed):
             self._keep_rest(rest)
+        if not follows:
+            if error:
+                raise error
+            self.retries.proved(accepted)
+            return False
+        if not self._astray or self._ending is Ending.QUIET:
+            self._ending = Ending.CLOSED
         lingered = self._clock() - heard >= PROOF_SECONDS
+        if lingered:
+            self._stuck.clear()
         self._closes = 1 if self._running or lingered else self._closes + 1
-        if self._closes > 1 and (yield from self._confirm_end(empty and not stamp_of(rest))):
+        if error and self._running is None:
+            self._closes = 0  # It says nothing of the run.
+        if self._closes > 1 and (yield from self._confirm_end(empty and not rest)):
             return True
+        if error:
+            raise error
+        if self._running and self._is_stuck():
+            raise self._node_error(b"every response ends at once, though the container runs")
         yield self.wait(self.retries.setback(self._clock()))
         return False
 
     def _keep_rest(self, rest: bytes) -> None:
         """Hold it back, since it is either the log's last line or the start of one that was cut."""
-        if self._is_log(rest) and len(rest) >= len(self._rest) and rest != self._rest:
+        if len(rest) >= len(self._rest) and rest != self._rest:
             self._closes, self._rest = 0, rest
-
-    def _is_log(self, text: bytes) -> bool:
-        """In a stamped log, anything else is the kubelet's own complaint or half a timestamp."""
-        return bool(stamp_of(text)) or not stamp_of(self._place.last)
+            self._stuck.clear()
 
     def _confirm_end(self, empty: bool) -> Steps[bool]:
         """Two breaks at one byte look just like the end, except that the log has more."""
         theirs = yield from self._last_record()
         ours = self._rest or self._place.last
-        if not (theirs and self._is_log(theirs)):
-            confirmed = empty
-        else:
-            confirmed = _is_end_of(ours, theirs) and bool(self._rest or not self._place.ahead)
-        if not confirmed and self._closes >= _MOST_CLOSES:
-            self._warn("every response ends before the log does")
+        if stamp_of(theirs) and self._rest != theirs and self._rest.startswith(theirs):
+            self._rest = theirs  # The node appended an error to a last line without a newline.
+            raise self._node_error(ours.removeprefix(theirs))
+        if theirs or not empty:
+            if _is_end_of(ours, theirs) and (self._rest or not self._place.ahead):
+                if self._passed:
+                    self._log_is_gone("the log was rotated during a break")
+                return True
+            if stuck := self._is_stuck():
+                self._warn("every response ends before the log does")
+            return stuck
+        if not self._place.ahead or (self._running is False and self._ending is Ending.CLOSED):
             return True
-        return confirmed
+        # The file is empty though we have had lines: it was rotated, or the answers are cut short.
+        if stuck := self._is_stuck():
+            self._log_is_gone("the log was rotated during a break")
+        return stuck
 
     def _warn(self, cause: str) -> None:
         logger.warning("%s may have lost lines: %s", self.config.name, cause)

@@ -66,6 +66,11 @@ class Body:
         self._start = rest
         return lines
 
+    @property
+    def in_line(self) -> bool:
+        """Whether a line has begun and not ended."""
+        return bool(self._start) or self._long is not None
+
     def rest(self) -> bytes:
         """What follows the last newline."""
         return self._start if self._long is None else self._long.take_rest()

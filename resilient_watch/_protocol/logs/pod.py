@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 from ..errors import dig
 
 _STATUSES = ("containerStatuses", "initContainerStatuses", "ephemeralContainerStatuses")
+_FINAL_PHASES = ("Succeeded", "Failed")
 
 
 class Container(NamedTuple):
     """Each run of a container has a log of its own, and is known here by its restart count."""
 
     pod_uid: str | None
-    running: bool
+    running: bool  # Or has yet to start.
     current: int  # The run whose log a plain request gets.
     previous: int  # The run whose log `previous=true` gets.
 
@@ -21,10 +22,12 @@ def find_container(pod: Any, name: str | None) -> Container | None:
     name = name or dig((dig(pod, "spec", "containers") or [None])[0], "name")
     statuses = [status for field in _STATUSES for status in dig(pod, "status", field) or ()]
     status = next((each for each in statuses if name in (None, dig(each, "name"))), None)
-    if not (state := dig(status, "state")):
+    state, phase = dig(status, "state") or {}, dig(pod, "status", "phase")
+    if not state and phase not in ("Pending", *_FINAL_PHASES):
         return None
     run = dig(status, "restartCount") or 0
+    backing_off = "waiting" in state and bool(run or dig(status, "lastState"))
     # An evicted pod may keep the states that its containers had.
-    running = "running" in state and dig(pod, "status", "phase") not in ("Succeeded", "Failed")
-    previous = run if "waiting" in state else run - 1
+    running = not (backing_off or "terminated" in state or phase in _FINAL_PHASES)
+    previous = run if backing_off else run - 1
     return Container(dig(pod, "metadata", "uid"), running, run, previous)

@@ -4,21 +4,28 @@ The API server ends a response cleanly when its link to the node breaks. So an a
 incomplete is asked for twice, and one break misleads none of these.
 """
 
+import math
 import random
+import re
 from collections.abc import Callable
 from typing import Any
 
 from ..config import Config
-from ..errors import RequestError
+from ..errors import RequestError, printable
 from ..frames import loads
 from ..retry_loop import LIST_GRACE, RetryLoop
 from ..status import Stats
-from ..steps import Steps
-from .lines import Body, Output, stamp_of, time_of
+from ..steps import Origin, Steps
+from .lines import Body, Output, stamp_of, text_of, time_of
 from .pod import Container, find_container
 from .position import DISORDER, Place, since_time
 
 _WINDOW = ("tail_lines", "since_seconds")
+_PART_OF_STAMP = re.compile(rb"[-+:.\dTZ]*")
+
+
+class NodeError(RequestError):
+    """The node answered 200, and then could not serve the log."""
 
 
 class LogProbes(RetryLoop):
@@ -39,6 +46,36 @@ class LogProbes(RetryLoop):
         self._window_time: float | None = None  # When it was first asked for.
         self._edge: bytes | None = None  # The log's last record, from before it was.
         self._outside = b""  # A last line without a newline, if it is older than the window.
+        self._error_text = b""  # The last that the node sent.
+        self._stuck: list[float] = []  # When attempts in a row brought nothing new.
+        self._pod_name = ""  # Known from the first answer to a request for the log.
+
+    def _node_error(self, text: bytes) -> NodeError:
+        self._error_text = text
+        message = "the node cannot serve the log: " + printable(text.decode(errors="replace"))
+        return NodeError(self.config.api_error(500, message), 500, {"message": message})
+
+    def _split_error(self, rest: bytes) -> tuple[bytes, NodeError | None]:
+        """Split what follows the last newline into the log's own bytes and the node's error.
+
+        A kubelet sends its 200 before it opens the log, so it can only append an error to the
+        body. That text has no timestamp and no newline.
+        """
+        if self._error_text and rest.endswith(self._error_text):
+            return rest.removesuffix(self._error_text), self._node_error(self._error_text)
+        last = self._place.last
+        if stamp_of(rest) or (last and not stamp_of(last)):
+            return rest, None
+        if _PART_OF_STAMP.fullmatch(rest):
+            return b"", None
+        if self._edge and rest.endswith(text_of(self._edge)):
+            return rest, None  # The end of a line that began before the window.
+        return b"", self._node_error(rest)
+
+    def _pod_is_deleted(self, error: RequestError) -> bool:
+        """A kubelet that is starting, a proxy and a missing Node give a 404 too."""
+        found = re.fullmatch(r'pods "(.+)" not found', error.message)
+        return error.code == 404 and found is not None and self._pod_name in ("", found[1])
 
     def _patience(self) -> float:
         return self.within_deadline(self.config.idle_timeout, LIST_GRACE)
@@ -51,17 +88,21 @@ class LogProbes(RetryLoop):
             params["since_time"] = since
         return params
 
+    def _note_name(self, origin: Origin) -> None:
+        self._pod_name = origin.path.removesuffix("/log").rpartition("/")[2]
+
     def _read_container(self) -> Steps[Container | None]:
         """None if the pod is out of reach, or does not say."""
         if not self.config.private:
             return None
         try:
-            _, body = yield from self.fetch("pod")
+            origin, body = yield from self.fetch("pod")
+            self._note_name(origin)
             pod = loads(body)
         except ValueError:
             return None
         except RequestError as fault:
-            if fault.code not in (400, 403, 404, 405):
+            if fault.code not in (400, 403, 404, 405) or self._pod_is_deleted(fault):
                 raise
             return None
         return find_container(pod, self._arguments.get("container"))
@@ -78,10 +119,27 @@ class LogProbes(RetryLoop):
                 lines += body.feed(data)
                 if lines and enough(lines):
                     return lines, b""
-            answers.append((lines, body.rest()))
+            rest = body.rest()
+            if not lines or stamp_of(lines[-1]):
+                rest, error = self._split_error(rest)
+                if error and not (lines or rest):
+                    raise error
+            answers.append((lines, rest))
             if len(lines) >= params.get("tail_lines", len(lines) + 1):
                 break
         return max(answers, key=lambda answer: (len(answer[0]), len(answer[1])))
+
+    def _tail(
+        self, count: int, since: str | None = None, **others: Any
+    ) -> Steps[tuple[list[bytes], bytes]]:
+        """At least the last `count` records, leaving out any that are older than `since`."""
+        try:
+            return (yield from self._look(self._params(False, tail_lines=count, **others)))
+        except RequestError as error:
+            if error.code != 422:
+                raise
+        # The server refuses `tailLines` together with `stream=Stdout` or `stream=Stderr`.
+        return (yield from self._look(self._params(False, since, **others)))
 
     def _previous_is_ours(self) -> Steps[bool | None]:
         """Whether the log of the previous run reaches as far as the place, if that can be told."""
@@ -89,7 +147,7 @@ class LogProbes(RetryLoop):
             return None
         try:
             # Its last line need not be its newest.
-            lines, rest = yield from self._look(self._params(False, previous=True, tail_lines=500))
+            lines, rest = yield from self._tail(500, previous=True)
         except RequestError as fault:
             if fault.code != 400:
                 raise
@@ -99,8 +157,14 @@ class LogProbes(RetryLoop):
 
     def _last_record(self) -> Steps[bytes]:
         """The last line or, since the runtime cuts long ones into several records, its end."""
-        lines, rest = yield from self._look(self._params(False, tail_lines=1))
+        lines, rest = yield from self._tail(1, self._place.since)
         return rest or b"".join(lines[-1:])
+
+    def _written_since(self, moment: float, line: bytes) -> Steps[bool]:
+        """Whether `line` was written after `moment` on our clock, to within a second."""
+        seconds = math.floor(self._clock() - moment) + 1
+        lines, _ = yield from self._look(self._params(False, since_seconds=seconds), bool)
+        return lines[:1] == [line]
 
     def _find_window(self) -> Steps[list[bytes]]:
         """Turn `tail_lines` and `since_seconds` into a place, since they move as the log grows.
@@ -137,11 +201,14 @@ class LogProbes(RetryLoop):
         Only a replay shows how many earlier lines have the same timestamp.
         """
         time = time_of(line)
-        since = since_time(time) if time else None
-        lines, rest = yield from self._look(
-            self._params(False, since),
-            lambda lines: time > 0 and time_of(lines[-1]) > time + DISORDER,
-        )
+        for since in (since_time(time) if time else None, None):
+            lines, rest = yield from self._look(
+                self._params(False, since),
+                lambda lines: time > 0 and time_of(lines[-1]) > time + DISORDER,
+            )
+            # `sinceTime` can cut off the start of a line, and its timestamp with it.
+            if not (since and lines) or any(0 < time_of(each) <= time for each in lines):
+                break
         # A window may start in the middle of a long line, which a replay has whole.
         ends = [end for end, each in enumerate(lines, 1) if each == line] or [
             end for end, each in enumerate(lines, 1) if time_of(each) <= time
