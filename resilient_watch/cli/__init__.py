@@ -1,6 +1,7 @@
 """The `resilient-watch` command."""
 
 import gc
+import logging
 import os
 import signal
 import sys
@@ -19,15 +20,16 @@ def main() -> int:
 
     >>> sys.exit(main())
     """
-    gc.disable()
+    gc.disable()  # Until the imports are done, which makes them faster.
     warnings.simplefilter("ignore")
+    logging.disable()  # Standard error gets the command's own notes and nothing else.
     # Keys are kept in temporary files, which only an orderly exit removes.
     for name in ("SIGTERM", "SIGHUP"):
         number = getattr(signal, name, None)
         if number and signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, lambda number, _: sys.exit(128 + number))
     status = run(sys.argv[1:], Console(sys.stdout, sys.stderr), _resume_collecting)
-    # All that can be written has been. Python would try the rest again at exit, and complain.
+    # At exit, Python would flush output that could not be written, and print an error.
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return status
 

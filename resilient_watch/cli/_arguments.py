@@ -83,5 +83,7 @@ def _parser() -> _Parser:
     )
     add("--diff", action="store_true", help="show the fields that each change touched")
     add("--demo", action="store_true", help="compare with the stock Watch; needs no cluster")
-    add("-w", "--watch", action="store_true", help=argparse.SUPPRESS)  # Typed out of habit.
+    add(
+        "-w", "--watch", action="store_true", help=argparse.SUPPRESS
+    )  # kubectl needs it; we ignore it.
     return parser

@@ -1,4 +1,4 @@
-"""What a row shows of each kind. Only the fields named here are parsed."""
+"""The table's columns for each kind. Only the fields named here are parsed."""
 
 from datetime import datetime
 from typing import Any, ClassVar
@@ -20,14 +20,14 @@ class Metadata(_Part):
 
 
 class Summary(_Part):
-    # Each heading, with room for the values that a watch is likely to bring later.
+    # From each heading to its least width, which leaves room for values that may come later.
     HEADINGS: ClassVar[dict[str, int]] = {}
     AGED: ClassVar[bool] = True
 
     metadata: Metadata
 
     def cells(self) -> list[str]:
-        """One for each heading."""
+        """Return one cell for each heading."""
         raise NotImplementedError
 
 

@@ -1,4 +1,4 @@
-"""The two streams: events on one, and everything else on the other."""
+"""Standard output, which gets the events, and standard error, which gets everything else."""
 
 import contextlib
 import os
@@ -63,7 +63,7 @@ class Console:
             start_thread(wait)
 
     def _to_stderr(self, text: str, transient: bool) -> None:
-        with self._lock, contextlib.suppress(OSError):  # Events matter more than notes.
+        with self._lock, contextlib.suppress(OSError):  # A lost note must not end the watch.
             self._err.write(_ERASE_LINE * self._transient + text)
             self._err.flush()
             self._transient = transient

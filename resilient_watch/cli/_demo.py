@@ -2,52 +2,43 @@
 
 import itertools
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
 from typing import Any
 
 from ..testing import FakeCluster
-from ._console import EVENT_STYLES, Console
-from ._contestants import Contestant, Resilient, Seen, Stock
-from ._listening import listening
+from ._console import Console
+from ._demo_watchers import Cell, DemoWatcher, ResilientWatcher, StockWatcher
 
 _WIDTH = 39
 _READING_SECONDS = 1.0
-_PATIENCE = 10.0
-
-Cell = tuple[str, str]  # A text and its style.
+_TIMEOUT = 10.0
 
 
 def demonstrate(console: Console) -> int:
     """Returns the exit status: 0 if `ResilientWatch` ended up matching the server."""
     with ExitStack() as stack:
-        stack.enter_context(listening("resilient_watch", lambda _: None))
         cluster = stack.enter_context(FakeCluster(*(_pod(n, "Pending") for n in (1, 2, 3))))
-        pair = [kind(cluster) for kind in (Stock, Resilient)]
+        pair = [stack.enter_context(closing(c(cluster))) for c in (StockWatcher, ResilientWatcher)]
         console.write("Two watches on the same pods, while a small local API server fails.\n\n")
-        _side_by_side(console, [[(each.title, "bold"), (each.manner, "dim")] for each in pair])
-        for each in pair:
-            stack.enter_context(each)
-        for story, act in _ACTS:
-            console.write(f"\n{console.paint(story, 'bold')}\n")
+        _side_by_side(console, [each.heading for each in pair])
+        for title, act in _ACTS:
+            console.write(f"\n{console.paint(title, 'bold')}\n")
             act(cluster)
-            truth = {
-                pod["metadata"]["name"]: pod["metadata"]["resourceVersion"]
-                for pod in cluster.list("Pod")
-            }
-            deadline = time.monotonic() + _PATIENCE
-            news = [each.catch_up(truth, deadline) for each in pair]
-            _side_by_side(console, [list(map(_cell, seen)) for seen in news])
+            metadata = [pod["metadata"] for pod in cluster.list("Pod")]
+            actual = {each["name"]: each["resourceVersion"] for each in metadata}
+            deadline = time.monotonic() + _TIMEOUT
+            _side_by_side(console, [each.catch_up(actual, deadline) for each in pair])
             if console.interactive:
                 time.sleep(_READING_SECONDS)
-    console.write(f"\n{console.paint('The server ends with ' + ', '.join(truth) + '.', 'bold')}\n")
-    _side_by_side(console, [list(_verdict(each, truth)) for each in pair])
-    return 0 if pair[-1].pods == truth else 1
+    console.write(f"\n{console.paint('The server ends with ' + ', '.join(actual) + '.', 'bold')}\n")
+    _side_by_side(console, [_verdict(each, actual) for each in pair])
+    return 0 if pair[-1].pods == actual else 1
 
 
 def _connect(cluster: FakeCluster) -> None:
-    """A fault that came before a watch was open would prove nothing."""
-    deadline = time.monotonic() + _PATIENCE
+    """Wait until both watches are open, so that the faults hit both."""
+    deadline = time.monotonic() + _TIMEOUT
     while sum(each.is_watch for each in cluster.requests) < 2 and time.monotonic() < deadline:
         time.sleep(0.01)
 
@@ -87,26 +78,19 @@ def _pod(number: int, phase: str) -> dict[str, Any]:
     }
 
 
-def _cell(seen: Seen | str) -> Cell:
-    if isinstance(seen, str):
-        return seen, "dim"
-    remark = "  (repeat)" * seen.repeat + "  (inferred)" * seen.inferred
-    return f"{seen.type:<8}  {seen.name}  {seen.phase}{remark}", EVENT_STYLES[seen.type]
+def _verdict(watcher: DemoWatcher, actual: dict[str, str]) -> Iterator[Cell]:
+    pods = watcher.pods
+    style = "green" if pods == actual else "red"
+    yield Cell("MATCHES the server" if pods == actual else "DIFFERS from the server", style)
+    yield Cell(f"has {', '.join(sorted(pods)) or 'nothing'}", style)
+    if deleted := sorted(pods.keys() - actual.keys()):
+        yield Cell(f"missed the deletion of {', '.join(deleted)}", "red")
+    if stale := [name for name, version in actual.items() if pods.get(name) != version]:
+        yield Cell(f"is behind on {', '.join(stale)}", "red")
+    yield Cell(f"repeated events: {watcher.repeats}", "red" if watcher.repeats else "green")
 
 
-def _verdict(contestant: Contestant, truth: dict[str, str]) -> Iterator[Cell]:
-    pods = contestant.pods
-    style = "green" if pods == truth else "red"
-    yield "MATCHES the server" if pods == truth else "DIFFERS from the server", style
-    yield f"has {', '.join(sorted(pods)) or 'nothing'}", style
-    if ghosts := sorted(pods.keys() - truth.keys()):
-        yield f"missed the deletion of {', '.join(ghosts)}", "red"
-    if stale := [name for name, version in truth.items() if pods.get(name) != version]:
-        yield f"is behind on {', '.join(stale)}", "red"
-    yield f"repeated events: {contestant.repeats}", "red" if contestant.repeats else "green"
-
-
-def _side_by_side(console: Console, columns: list[list[Cell]]) -> None:
-    for left, right in itertools.zip_longest(*columns, fillvalue=("", "dim")):
-        line = f"  {console.paint(left[0].ljust(_WIDTH), left[1])}{console.paint(*right)}"
+def _side_by_side(console: Console, columns: Iterable[Iterable[Cell]]) -> None:
+    for left, right in itertools.zip_longest(*columns, fillvalue=Cell("")):
+        line = f"  {console.paint(left.text.ljust(_WIDTH), left.style)}{console.paint(*right)}"
         console.write(line.rstrip() + "\n")

@@ -11,7 +11,7 @@ from typing import Any
 from .._cache.compression import Compressor, Entry
 from .._protocol.frames import dumps, loads
 
-# A map's key, or a list's index or item name in a tuple of its own.
+# A step into a map is its key. A step into a list is a 1-tuple of the item's index or name.
 Step = str | tuple[str | int]
 Path = tuple[Step, ...]
 
@@ -23,7 +23,7 @@ _NOISE: set[Path] = {
     ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"),
 }
 _LONGEST_VALUE, _LEAD = 100, 20
-_MOST_LINES = 2000  # Matching lines up takes quadratic time.
+_MOST_LINES = 2000  # A line diff takes quadratic time.
 
 
 class History:
@@ -31,16 +31,16 @@ class History:
 
     def __init__(self, secret: bool) -> None:
         self._secret = secret
-        self._packer = Compressor()
+        self._compressor = Compressor()
         self._known: dict[tuple[Any, Any], Entry] = {}
 
     def changes(self, event_type: str, obj: dict[str, Any]) -> list[str]:
-        """Note an event. For a modification, returns lines that start with +, - or ~."""
+        """Record an event. For a modification, return lines that start with +, - or ~."""
         key = obj["metadata"].get("namespace"), obj["metadata"].get("name")
         known = self._known.pop(key, None)
         if event_type != "DELETED":
             self._known[key] = entry = Entry(None, None, dumps(obj))
-            self._packer.add(entry, len(self._known))
+            self._compressor.add(entry, len(self._known))
         if event_type != "MODIFIED" or known is None:
             return []
         return describe(loads(known.body()), obj, self._secret)
@@ -65,7 +65,7 @@ def describe(old: dict[str, Any], new: dict[str, Any], secret: bool = False) -> 
 
 
 def _is_public(path: Path) -> bool:
-    """Many deployment tools copy a Secret's values into an annotation, each into its own."""
+    """Annotations are hidden too, since deployment tools copy a Secret's values into them."""
     if path[0] == "metadata":
         return path[1] != "annotations"
     return path[0] in ("type", "immutable")
@@ -80,7 +80,7 @@ def _differences(path: Path, old: Any, new: Any) -> Iterator[tuple[Path, Any, An
     if all(isinstance(side, dict) for side in sides) and any(sides):
         before, after = ({} if side is _ABSENT else side for side in (old, new))
     elif all(_holds_maps(side) for side in sides) and any(sides):
-        key = next((key for key in ("name", "type") if all(_names(s, key) for s in sides)), None)
+        key = next((k for k in ("name", "type") if all(_has_unique(s, k) for s in sides)), None)
         before, after = ({} if side is _ABSENT else _keyed(side, key) for side in (old, new))
     else:
         yield path, old, new
@@ -95,8 +95,8 @@ def _holds_maps(value: Any) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
-def _names(items: list[dict[str, Any]], key: str) -> bool:
-    """Whether `key` tells the items apart, so that an insertion does not shift all the rest."""
+def _has_unique(items: list[dict[str, Any]], key: str) -> bool:
+    """Whether each item has a unique `key`. Matched by that, an insertion shifts no other item."""
     return len({item[key] for item in items if isinstance(item.get(key), str)}) == len(items)
 
 
@@ -105,7 +105,7 @@ def _keyed(items: list[dict[str, Any]], key: str | None) -> dict[Any, Any]:
 
 
 def _changed_lines(before: Any, after: Any) -> list[str]:
-    """For text of several lines, such as a file in a ConfigMap, those that differ."""
+    """Return the lines that differ, if both are multi-line text, such as a file in a ConfigMap."""
     if not (isinstance(before, str) and isinstance(after, str)):
         return []
     old, new = before.split("\n"), after.split("\n")

@@ -1,8 +1,8 @@
-"""What ends the command."""
+"""The errors that end the command with a one-line message."""
 
 
 class Failure(Exception):
-    """Its message is all that the user sees."""
+    """The user sees its message, with no traceback."""
 
     status = 1
 
@@ -12,4 +12,4 @@ class Misuse(Failure):
 
 
 class OutputLost(Failure):
-    """Standard output takes no more."""
+    """Standard output cannot be written."""

@@ -1,8 +1,8 @@
-"""The command proper: find the resource, watch it, and say how the connection is doing."""
+"""The command's main job: find the resource, watch it, and report the connection's state."""
 
+import dataclasses
 import functools
 import itertools
-import logging
 import re
 import tempfile
 from collections.abc import Callable
@@ -21,7 +21,6 @@ from ._console import Console
 from ._discovery import Resource, resolve
 from ._failures import Failure
 from ._json_lines import JsonLines
-from ._listening import listening
 from ._progress import Progress
 from ._remote import REMOTE, explain
 from ._table import DiffTable, Table
@@ -52,7 +51,7 @@ class _Client(dynamic.DynamicClient):
 
 
 def follow(arguments: Arguments, console: Console) -> None:
-    """Returns only when nobody reads the output any more."""
+    """Returns only when the reader of standard output has closed it."""
     choice = _kubeconfig.load(arguments.kubeconfig, arguments.context)
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="resilient-watch-"))
@@ -72,7 +71,9 @@ def follow(arguments: Arguments, console: Console) -> None:
         subject = _subject(resource, arguments.name, namespace)
         progress.activity = f"Listing {subject}"
         printer = stack.enter_context(closing(_printer(arguments, console, resource, namespace)))
-        watch = printer.watch
+        watch = printer.new_watch()
+        report = functools.partial(_report_outage, console)
+        watch._options = dataclasses.replace(watch._options, on_outage=report)
         events = watch.stream(
             _list_function(client, resource),
             namespace=namespace,
@@ -83,36 +84,35 @@ def follow(arguments: Arguments, console: Console) -> None:
             allow_watch_bookmarks=True,
         )
         stack.enter_context(closing(events))
-        report = functools.partial(_report_outage, console, watch)
-        stack.enter_context(listening("resilient_watch", report))
         console.when_reader_leaves(watch.stop)
         try:
             first = list(itertools.islice(events, 1))
             progress.end()
-            _print(itertools.chain(first, events), printer, console, subject)
+            _print(itertools.chain(first, events), watch, printer, console, subject)
         except REMOTE as error:
             raise Failure(f"cannot watch {subject}: {explain(error)}") from None
 
 
-def _print(events: Any, printer: Printer, console: Console, subject: str) -> None:
-    watch, show = printer.watch, printer.show
+def _print(
+    events: Any, watch: ResilientWatch, printer: Printer, console: Console, subject: str
+) -> None:
     synced, relists = False, 0
     for event in events:
         if event["type"] != "BOOKMARK":
-            if "inferred" in event and relists != (relists := watch.status.relists):
+            if "inferred" in event and relists != watch.status.relists:
+                relists = watch.status.relists
                 console.note("History was lost. What follows is inferred from a new listing.")
-            show(event)
+            printer.show(event)
         elif not synced:
             synced = True
             printer.flush()
             console.note(f"Watching {subject}: {watch.status.objects:,} now.")
 
 
-def _report_outage(console: Console, watch: ResilientWatch, record: logging.LogRecord) -> None:
-    """The watch logs the start of an outage, a reminder each minute, and the recovery."""
-    if record.levelno < logging.WARNING:
+def _report_outage(console: Console, error: Exception | None) -> None:
+    if error is None:
         console.note("Reconnected.", "green")
-    elif error := watch.status.last_error:
+    else:
         console.note(f"Disconnected, and retrying: {explain(error)}", "yellow")
 
 
@@ -130,7 +130,7 @@ def _namespace(arguments: Arguments, resource: Resource, home: str) -> str | Non
         return None
     namespace = arguments.namespace or home
     if not re.fullmatch(r"[a-z0-9-]+", namespace):
-        raise Failure(f"'{namespace}' is no namespace: those have only a-z, 0-9 and '-'")
+        raise Failure(f"'{namespace}' is no namespace: a name has only a-z, 0-9 and '-'")
     return namespace
 
 

@@ -18,25 +18,26 @@ class _Verbatim(ResilientWatch):
 
 
 class JsonLines:
+    new_watch = _Verbatim
+
     def __init__(self, console: Console) -> None:
-        self.watch: ResilientWatch = _Verbatim()
         self._console = console
 
     def show(self, event: Event) -> None:
         line = event["line"]
-        # Valid JSON in ASCII can hold no other control character, and these scans are fast.
+        # Faster than the regex. These are the only control characters that ASCII JSON can hold.
         if not line.isascii() or "\x7f" in line or "\n" in line or "\r" in line or "\t" in line:
             line = _UNUSUAL.sub(_escaped, line)
         self._console.write(line + "\n", "utf-8")
 
     def flush(self) -> None:
-        """No line ever waits."""
+        """Nothing is buffered."""
 
     close = flush
 
 
 def _escaped(found: re.Match[str]) -> str:
-    """Tabs and line breaks can only be layout. All else is inside a string, and is kept."""
+    """Drop tabs and line breaks, which are indentation. Escape the rest, which is in a string."""
     text = found[0].strip("\t\r\n")
     if text.isprintable():
         return text

@@ -99,7 +99,7 @@ def _pod_namespace() -> str | None:
 
 
 def _read_files(explicit: str | None) -> Files:
-    """The files that apply, in order. None does only if the user has named none."""
+    """Read the files that apply, in order. It is an error if the user named only missing ones."""
     if explicit:
         paths = [Path(os.path.expanduser(explicit))]
     else:
@@ -140,9 +140,9 @@ def _choose(files: Files, wanted: str | None) -> Choice:
 
 
 def save(user: Entry) -> None:
-    """Keep renewed tokens, since an issuer may accept each refresh token only once.
+    """Store renewed tokens, since an issuer may accept each refresh token only once.
 
-    The file is read afresh: it may have been edited in the days since the watch began.
+    The file is read again first, as it may have been edited since the watch began.
     """
     document = _read(user.path)
     if stored := _entries({user.path: document}, "user").get(user.name):
@@ -151,7 +151,7 @@ def save(user: Entry) -> None:
 
 
 def _overwrite(path: Path, data: bytes) -> None:
-    """In place, since the file may be a mount. It grows first, so a full disk leaves it whole."""
+    """Write in place, as the file may be a mount. Grow it first, so a full disk cannot cut it."""
     with path.open("r+b") as file:
         file.write(b"\n" * (len(data) - file.seek(0, os.SEEK_END)))
         file.seek(0)

@@ -1,4 +1,4 @@
-"""Shows that the command is at work, until it has something to print."""
+"""A progress line on standard error, shown if the start takes over a second."""
 
 import threading
 import time

@@ -1,4 +1,4 @@
-"""The errors that come from outside, and how one is put in one line."""
+"""Errors of the network and the server, and their one-line descriptions."""
 
 import http.client
 import re
@@ -26,15 +26,15 @@ REMOTE = (
 
 
 def explain(error: Exception) -> str:
-    """The server's own words, or else the first cause, without the layers wrapped around it."""
-    fault = classify(error, ())
-    if isinstance(fault, RequestError) and fault.code:
-        phrase = http.client.responses.get(fault.code, "")
-        answer = f"{fault.code} {phrase}".strip()
-        if fault.code == 401:
+    """Return the server's message if there is one, or else that of the root cause."""
+    failure = classify(error, ())
+    if isinstance(failure, RequestError) and failure.code:
+        phrase = http.client.responses.get(failure.code, "")
+        answer = f"{failure.code} {phrase}".strip()
+        if failure.code == 401:
             return f"{answer}: the credentials are missing, wrong or expired"
         # An ERROR event has no body, only a reason.
-        message = fault.message or getattr(error, "reason", None) or phrase
+        message = failure.message or getattr(error, "reason", None) or phrase
         return answer if message == phrase else f"{answer}: {message}"
     cause: BaseException = error
     while earlier := cause.__cause__ or (None if cause.__suppress_context__ else cause.__context__):

@@ -1,6 +1,7 @@
 """The default output: one aligned row for each event."""
 
 import contextlib
+import functools
 import threading
 import time
 from collections.abc import Sequence
@@ -29,16 +30,16 @@ class _Row(NamedTuple):
 
 
 class Table:
-    """The first listing sets the widths, so its rows wait for `flush`. No later row waits.
+    """Holds back the first rows until `flush`, to size the columns. Later rows go out at once.
 
-    They wait only briefly, since a listing may be huge or, without the right to list, have no end.
+    A timer flushes too: a listing may be huge, and a role without `list` may never see it end.
     """
 
     def __init__(self, console: Console, resource: Resource, namespaces: bool) -> None:
         self._console = console
         self._summary = summary_type(str(resource))
         self._namespaces = namespaces
-        self.watch = ResilientWatch(self._summary)
+        self.new_watch = functools.partial(ResilientWatch, self._summary)
         columns = {"TIME": 0, "EVENT": len("MODIFIED"), "NAMESPACE": 0, "NAME": 12}
         columns |= self._summary.HEADINGS | ({"AGE": 4} if self._summary.AGED else {})
         if not namespaces:
@@ -48,10 +49,7 @@ class Table:
         self._headed = False
         self._held: list[_Row] | None = []
         self._lock = threading.Lock()
-        self._timer = threading.Timer(_LONGEST_HOLD, self._flush_if_possible)
-
-    def show(self, event: Event) -> None:
-        self._add(event, ())
+        self._timer = threading.Timer(_LONGEST_HOLD, self.close)
 
     def flush(self) -> None:
         self._timer.cancel()
@@ -61,15 +59,12 @@ class Table:
                 self._write(held)
 
     def close(self) -> None:
-        self._flush_if_possible()
-
-    def _flush_if_possible(self) -> None:
-        with contextlib.suppress(OutputLost):  # The next row, if there is one, reports it.
+        with contextlib.suppress(OutputLost):  # Writing the next row raises it again.
             self.flush()
 
-    def _add(self, event: Event, details: Sequence[str]) -> None:
+    def show(self, event: Event) -> None:
         cells = [time.strftime("%H:%M:%S"), event["type"], *self._describe(event["object"])]
-        row = _Row(list(map(printable, cells)), "inferred" in event, details)
+        row = _Row(list(map(printable, cells)), "inferred" in event, self._details(event))
         with self._lock:
             if self._held is None:
                 self._write([row])
@@ -77,6 +72,9 @@ class Table:
             self._held.append(row)
             if len(self._held) == 1:
                 self._timer.start()
+
+    def _details(self, event: Event) -> Sequence[str]:
+        return ()
 
     def _describe(self, obj: Any) -> list[str]:
         try:
@@ -109,15 +107,15 @@ class Table:
 
 
 class DiffTable(Table):
-    """Under each row, the fields that changed."""
+    """Also shows, under each row, the fields that changed."""
 
     def __init__(self, console: Console, resource: Resource, namespaces: bool) -> None:
         super().__init__(console, resource, namespaces)
-        self.watch = ResilientWatch()
+        self.new_watch = functools.partial(ResilientWatch)  # A diff needs whole objects.
         self._history = History(secret=resource.kind == "Secret")
 
-    def show(self, event: Event) -> None:
+    def _details(self, event: Event) -> Sequence[str]:
         paint = self._console.paint
         lines = self._history.changes(event["type"], event["object"])
         painted = (paint(printable(line), _SIGN_STYLES[line.lstrip()[0]]) for line in lines)
-        self._add(event, [f"    {line}" for line in painted])
+        return [f"    {line}" for line in painted]

@@ -3,7 +3,7 @@ import functools
 import pytest
 
 from resilient_watch import ResilientWatch
-from resilient_watch.cli import _contestants
+from resilient_watch.cli import _demo_watchers
 
 
 def columns(command):
@@ -31,7 +31,7 @@ def test_both_watches_survive_and_only_the_stock_one_misses_the_deletion(start):
 
 def test_the_verdict_follows_from_the_events(start, monkeypatch):
     forgetful = functools.partial(ResilientWatch, dedup=False)
-    monkeypatch.setattr(_contestants, "ResilientWatch", forgetful)
+    monkeypatch.setattr(_demo_watchers, "ResilientWatch", forgetful)
     command = start("--demo")
     assert command.wait() == 1
     assert "missed the deletion of web-2" in columns(command)[1]

@@ -93,6 +93,15 @@ def test_a_full_disk_is_one_line(fake, spawn):
     assert last == "resilient-watch: cannot write the output: No space left on device\n"
 
 
+def test_an_outage_is_reported_once_and_in_the_commands_own_words(fake, spawn):
+    process = spawn("cm", "--kubeconfig", fake.kubeconfig())
+    await_sync(process)
+    with fake.refuse():
+        assert process.stderr.readline().startswith("Disconnected, and retrying: ")
+    fake.apply(manifest("ConfigMap", "a"))
+    assert process.stderr.readline() == "Reconnected.\n"
+
+
 def test_the_library_loads_no_command_and_the_command_no_test_kit():
     program = """
 import sys, resilient_watch
