@@ -10,8 +10,8 @@ try:
     from prometheus_client.registry import Collector
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
-        "resilient_watch.metrics needs prometheus_client, which comes with the 'metrics' extra: "
-        "pip install 'resilient_watch[metrics]'",
+        "resilient_watch.metrics needs prometheus_client, which the extra "
+        "resilient_watch[metrics] brings: pip install prometheus_client",
         name=error.name,
     ) from error
 
