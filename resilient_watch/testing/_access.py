@@ -1,6 +1,4 @@
-"""What a test does to a cluster, written against the REST API so that any server will do."""
-
-from __future__ import annotations
+"""A test's calls to connect, read and write. They use the REST API, so they suit any server."""
 
 import builtins
 import json
@@ -36,7 +34,7 @@ class _Endpoint(NamedTuple):
 
 
 class ClusterAccess(ABC):
-    """Clients for a cluster on loopback, and reads and writes that go around them."""
+    """Clients for a cluster on loopback, and reads and writes that bypass its faults."""
 
     def __init__(self) -> None:
         self._token: str | None = None
@@ -55,7 +53,7 @@ class ClusterAccess(ABC):
 
     @abstractmethod
     def _send(self, method: str, path: str, body: Json | None = None) -> Json:
-        """Make one request with every right, and raise `StatusError` if it is refused."""
+        """Make one request as an administrator, and raise `StatusError` if it is refused."""
 
     @property
     def url(self) -> str:
@@ -228,19 +226,19 @@ class ClusterAccess(ABC):
                 spec["scope"] == "Namespaced",
                 "status" in (version.get("subresources") or {}),
             )
-            while self._discover(kind, endpoint.api_version) != endpoint or not self._has(endpoint):
+            while not self._serves(kind, endpoint):
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"The cluster accepted {kind}, but does not serve it.")
                 time.sleep(0.02)
             self._endpoints[kind, endpoint.api_version] = self._endpoints[kind, None] = endpoint
 
-    def _has(self, endpoint: _Endpoint) -> bool:
+    def _serves(self, kind: str, endpoint: _Endpoint) -> bool:
         try:
             # Only the watch cache can answer at "0", so this also proves that watches work.
             self._send("GET", endpoint.path("default") + "?resourceVersion=0")
         except StatusError:
             return False
-        return True
+        return self._discover(kind, endpoint.api_version) == endpoint
 
 
 def _root(api_version: str) -> str:

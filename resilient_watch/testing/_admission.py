@@ -1,6 +1,4 @@
-"""Checking and tidying an object that a client has sent, without regard to what is stored."""
-
-from __future__ import annotations
+"""Validates and normalizes an object that a client has sent. It never looks at the store."""
 
 import base64
 import random
@@ -28,7 +26,7 @@ def admit(kind: Kind, body: Any, namespace: str | None, name: str | None = None)
     content = {k: v for k, v in body.items() if k not in (*_TYPE_FIELDS, "metadata")}
     metadata = _metadata(kind, body.get("metadata") or {}, namespace, name)
     if kind.schema is not None:
-        return {"metadata": metadata, **_fit(content, kind.schema)}
+        return {"metadata": metadata, **_prune(content, kind.schema)}
     return _built_in(kind, {"metadata": metadata, **_without_nulls(content)})
 
 
@@ -53,8 +51,8 @@ def _metadata(kind: Kind, sent: Any, namespace: str | None, name: str | None) ->
         suffix = "".join(random.SystemRandom().choices("bcdfghjklmnpqrstvwxz2456789", k=5))
         metadata["name"] = metadata["generateName"][:58] + suffix
 
-    any_segment = kind is EVENT or kind.api_version == RBAC
-    if "/" in metadata["name"] or not (any_segment or is_subdomain(metadata["name"])):
+    any_name = kind is EVENT or kind.api_version == RBAC
+    if "/" in metadata["name"] or not (any_name or is_subdomain(metadata["name"])):
         raise StatusError(422, f"metadata.name: {metadata['name']!r} is not a lower-case DNS name")
     for key, value in metadata.get("labels", {}).items():
         if not (is_label_key(key) and is_label_value(value)):
@@ -96,24 +94,24 @@ def _without_nulls(value: Any) -> Any:
     return [_without_nulls(each) for each in value] if isinstance(value, list) else value
 
 
-def _fit(value: Any, schema: Json, keep_unknown: bool = False) -> Any:
+def _prune(value: Any, schema: Json, keep_unknown: bool = False) -> Any:
     """Drop the fields that a custom kind's schema does not name, and fill in its defaults."""
     keep_unknown = keep_unknown or schema.get("x-kubernetes-preserve-unknown-fields", False)
     if isinstance(value, list):
-        return [_fit(item, schema.get("items", {}), keep_unknown) for item in value]
+        return [_prune(item, schema.get("items", {}), keep_unknown) for item in value]
     if not isinstance(value, dict):
         return value
     properties = schema.get("properties", {})
     embedded = (*_TYPE_FIELDS, "metadata") if schema.get("x-kubernetes-embedded-resource") else ()
     others = schema.get("additionalProperties")
-    fitted = {}
+    pruned = {}
     for name, each in value.items():
         rule = properties.get(name, {"nullable": True} if others is True else others)
         if name in embedded or (not rule and keep_unknown):
-            fitted[name] = each
+            pruned[name] = each
         elif rule and (each is not None or rule.get("nullable")):
-            fitted[name] = _fit(each, rule)
+            pruned[name] = _prune(each, rule)
     for name, rule in properties.items():
-        if "default" in rule and name not in fitted:
-            fitted[name] = _fit(rule["default"], rule)
-    return fitted
+        if "default" in rule and name not in pruned:
+            pruned[name] = _prune(rule["default"], rule)
+    return pruned

@@ -1,6 +1,6 @@
-"""The fake server itself: its life, its connections and its faults.
+"""`FakeCluster`: its life cycle, its connections and its faults.
 
-The store, the watches and the faults in force are touched only on the listener's thread.
+The store, the watches and the active faults are touched only on the listener's thread.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
+
+import h11
 
 from . import _http
 from ._access import CRD, ClusterAccess
@@ -59,7 +61,7 @@ class FakeCluster(ClusterAccess):
             self._started = stack.enter_context(closing(Listener(self._serve)))
             for name in PERMANENT_NAMESPACES:
                 self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-            for manifest in sorted(self._manifests, key=_needs_another_first):
+            for manifest in sorted(self._manifests, key=_may_depend_on_others):
                 self.apply(manifest)
             self._cleanup = stack.pop_all()
         return self
@@ -77,7 +79,7 @@ class FakeCluster(ClusterAccess):
         self._listener.reset()
 
     def end_watches(self) -> None:
-        """End every open watch as the server's timeout does: cleanly, after any bookmark due."""
+        """End every open watch cleanly, after a last bookmark, as the server's timeout does."""
         self._listener.call(self._end_watches)
 
     def expire(self) -> None:
@@ -124,12 +126,10 @@ class FakeCluster(ClusterAccess):
             raise ValueError(f"fail() takes an HTTP error code from 400 to 599, not {code}.")
         details = None if retry_after is None else {"retryAfterSeconds": retry_after}
         failure = StatusError(code, "FakeCluster was told to fail", details=details)
-        self._listener.call(partial(self._failures.append, failure))
-        try:
+        active = self._failures
+        with self._listener.during(lambda: active.append(failure), lambda: active.remove(failure)):
             self.end_watches()
             yield
-        finally:
-            self._listener.call(partial(self._failures.remove, failure))
 
     @property
     def _listener(self) -> Listener:
@@ -154,44 +154,43 @@ class FakeCluster(ClusterAccess):
             watch.end()
 
     async def _serve(self, connection: Connection) -> None:
-        buffer = bytearray()
-        while request := await _http.read_request(connection, buffer):
+        http = _http.HttpConnection(connection)
+        while request := await http.read_request():
             self.requests.append(request)
             result = self._answer(request)
             if isinstance(result, Watch):
-                await self._stream(result, connection)
+                await self._stream(result, http)
             else:
-                await connection.send(_http.response(*result))
-            if request.headers.get("connection") == "close":
-                return
+                await http.respond(request, *result)
 
     def _answer(self, request: Request) -> tuple[int, Json] | Watch:
         try:
             if not self._failures:
                 return answer(self._store, request)
-            refusal = self._failures[-1]
+            failure = self._failures[-1]
         except StatusError as error:
-            refusal = error
-        return refusal.code, refusal.body
+            failure = error
+        return failure.code, failure.body
 
-    async def _stream(self, watch: Watch, connection: Connection) -> None:
+    async def _stream(self, watch: Watch, http: _http.HttpConnection) -> None:
+        connection = http.connection
         self._watches.add(watch)
         self._watch_connections.add(connection)
         # A client sends nothing during a watch, so this returns only when it hangs up.
         hang_up = asyncio.create_task(connection.receive())
         hang_up.add_done_callback(lambda _: watch.end())
         try:
-            await connection.send(_http.stream_head())
+            await http.send(_http.response_head(200))
             while event := await watch.next_event():
-                await connection.send(_http.chunk(event))
+                await http.send(h11.Data(_http.encode(event)))
         finally:
             self._watches.discard(watch)
             hang_up.cancel()
             await asyncio.gather(hang_up, return_exceptions=True)
-        await connection.send(_http.LAST_CHUNK)
+        await http.send(h11.EndOfMessage())
         if not connection.frozen:
             self._watch_connections.discard(connection)
 
 
-def _needs_another_first(manifest: Mapping[str, Any]) -> bool:
+def _may_depend_on_others(manifest: Mapping[str, Any]) -> bool:
     return manifest.get("kind") not in ("Namespace", CRD)

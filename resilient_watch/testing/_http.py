@@ -1,6 +1,4 @@
-"""Just enough HTTP/1.1: requests with a length, kept alive, and answers whole or in chunks."""
-
-from __future__ import annotations
+"""The fake server's side of HTTP/1.1, on h11."""
 
 import json
 from collections.abc import Mapping
@@ -8,10 +6,10 @@ from dataclasses import dataclass, field
 from http.client import responses
 from urllib.parse import parse_qsl, unquote
 
+import h11
+
 from ._listener import Connection
 from ._status import Json
-
-LAST_CHUNK = b"0\r\n\r\n"
 
 
 @dataclass(frozen=True)
@@ -29,7 +27,7 @@ class Request:
     body: bytes = field(repr=False)
 
     @classmethod
-    def parse(cls, method: str, target: str, headers: Mapping[str, str], body: bytes) -> Request:
+    def parse(cls, method: str, target: str, headers: Mapping[str, str], body: bytes) -> "Request":
         """Build a request from its target, which is a path with an optional query string."""
         path, _, query = target.partition("?")
         return cls(method, unquote(path), dict(parse_qsl(query)), headers, body)
@@ -44,53 +42,46 @@ class Request:
         return self.query.get(option, "0").lower() not in ("0", "false")
 
 
-async def read_request(connection: Connection, buffer: bytearray) -> Request | None:
-    """Return the next request, or None if the client closes or sends something else."""
-    while (end := buffer.find(b"\r\n\r\n")) < 0:
-        if not await _receive_more(connection, buffer):
+class HttpConnection:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._http = h11.Connection(h11.SERVER)
+
+    async def read_request(self) -> Request | None:
+        """Return the next request, or None if the connection is to be closed."""
+        try:
+            if self._http.their_state is not h11.IDLE:
+                self._http.start_next_cycle()
+            if not isinstance(head := await self._next_event(), h11.Request):
+                return None
+            body = b""
+            while isinstance(part := await self._next_event(), h11.Data):
+                body += part.data
+        except h11.ProtocolError:  # The client sent "Connection: close", or something not HTTP.
             return None
-    first, *lines = buffer[:end].decode("latin-1").split("\r\n")
-    headers = {k.lower(): v.strip() for k, _, v in (line.partition(":") for line in lines)}
-    try:
-        method, target, _ = first.split(" ")
-        stop = end + 4 + int(headers.get("content-length", 0))
-    except ValueError:
-        return None
-    while len(buffer) < stop:
-        if not await _receive_more(connection, buffer):
-            return None
-    body = bytes(buffer[end + 4 : stop])
-    del buffer[:stop]
-    return Request.parse(method, target, headers, body)
+        headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
+        return Request.parse(head.method.decode(), head.target.decode(), headers, body)
+
+    async def respond(self, request: Request, code: int, body: Json) -> None:
+        data = b"" if request.method == "HEAD" else encode(body)
+        headers = [("Content-Length", str(len(data)))]
+        if code >= 400 and "retryAfterSeconds" in body.get("details", {}):
+            headers.append(("Retry-After", str(body["details"]["retryAfterSeconds"])))
+        await self.send(response_head(code, *headers), h11.Data(data), h11.EndOfMessage())
+
+    async def send(self, *events: h11.Event) -> None:
+        await self.connection.send(b"".join(self._http.send(each) or b"" for each in events))
+
+    async def _next_event(self) -> object:
+        while (event := self._http.next_event()) is h11.NEED_DATA:
+            self._http.receive_data(await self.connection.receive())
+        return event
 
 
-async def _receive_more(connection: Connection, buffer: bytearray) -> bool:
-    data = await connection.receive()
-    buffer += data
-    return bool(data)
-
-
-def response(code: int, body: Json) -> bytes:
-    data = encode(body)
-    headers = [f"Content-Length: {len(data)}"]
-    if code >= 400 and (seconds := body.get("details", {}).get("retryAfterSeconds")) is not None:
-        headers.append(f"Retry-After: {seconds}")
-    return _head(code, *headers) + data
-
-
-def stream_head() -> bytes:
-    return _head(200, "Transfer-Encoding: chunked")
-
-
-def chunk(event: Json) -> bytes:
-    data = encode(event)
-    return b"%x\r\n%b\r\n" % (len(data), data)
+def response_head(code: int, *headers: tuple[str, str]) -> h11.Response:
+    all_headers = [("Content-Type", "application/json"), *headers]
+    return h11.Response(status_code=code, reason=responses.get(code, ""), headers=all_headers)
 
 
 def encode(body: Json) -> bytes:
     return json.dumps(body, separators=(",", ":")).encode() + b"\n"
-
-
-def _head(code: int, *headers: str) -> bytes:
-    status = f"HTTP/1.1 {code} {responses.get(code, 'Unknown')}"
-    return "\r\n".join([status, "Content-Type: application/json", *headers, "", ""]).encode()

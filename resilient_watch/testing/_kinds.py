@@ -1,7 +1,5 @@
 """The kinds that the fake serves, and the ways in which they differ from one another."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -14,19 +12,21 @@ class Kind:
 
     api_version: str
     name: str
-    plural: str
     short_names: tuple[str, ...] = ()
+    irregular_plural: str = ""
     namespaced: bool = True
-    # Not None for a kind with a status subresource: the status of a new object.
-    status: Json | None = None
+    status: Json | None = None  # That of a new object. None if there is no status subresource.
     has_generation: bool = False
-    # What a field selector may name besides the metadata, each with its value when unset.
+    # The selectable fields besides name and namespace, each with its default.
     fields: dict[str, str] = field(default_factory=dict)
     update_needs_version: bool = False
     update_creates: bool = False
     delete_returns_object: bool = False
-    # Not None for a custom kind.
-    schema: Json | None = None
+    schema: Json | None = None  # Only a custom kind has one.
+
+    @property
+    def plural(self) -> str:
+        return self.irregular_plural or f"{self.name.lower()}s"
 
     @property
     def group(self) -> str:
@@ -34,7 +34,7 @@ class Kind:
 
     @property
     def resource(self) -> str:
-        """The name that all versions of the kind share, which is also its definition's name."""
+        """PLURAL.GROUP, which is the same for all versions. It is also the name of a CRD."""
         return f"{self.plural}.{self.group}".rstrip(".")
 
     @property
@@ -46,9 +46,9 @@ class Kind:
         return {"kind": self.name, "apiVersion": self.api_version}
 
 
-def _workload(api_version: str, name: str, short: str, *counters: str) -> Kind:
-    status = dict.fromkeys(counters, 0)
-    return Kind(api_version, name, f"{name.lower()}s", (short,), status=status, has_generation=True)
+def _workload(api_version: str, name: str, short: str, counters: str = "") -> Kind:
+    status = dict.fromkeys(counters.split(), 0)
+    return Kind(api_version, name, (short,), status=status, has_generation=True)
 
 
 def _text_fields(names: str) -> dict[str, str]:
@@ -56,21 +56,22 @@ def _text_fields(names: str) -> dict[str, str]:
 
 
 RBAC = "rbac.authorization.k8s.io/v1"
+_PENDING = {"phase": "Pending"}
+_NO_ADDRESS: Json = {"loadBalancer": {}}
+_DAEMON_COUNTERS = "currentNumberScheduled desiredNumberScheduled numberMisscheduled numberReady"
 NAMESPACE = Kind(
     "v1",
     "Namespace",
-    "namespaces",
     ("ns",),
     namespaced=False,
     status={"phase": "Active"},
-    fields=_text_fields("status.phase"),
+    fields={"status.phase": ""},
 )
 POD = Kind(
     "v1",
     "Pod",
-    "pods",
     ("po",),
-    status={"phase": "Pending"},
+    status=_PENDING,
     has_generation=True,
     delete_returns_object=True,
     fields={
@@ -82,31 +83,18 @@ POD = Kind(
     },
 )
 NODE = Kind(
-    "v1",
-    "Node",
-    "nodes",
-    ("no",),
-    namespaced=False,
-    status={},
-    fields={"spec.unschedulable": "false"},
+    "v1", "Node", ("no",), namespaced=False, status={}, fields={"spec.unschedulable": "false"}
 )
-SECRET = Kind("v1", "Secret", "secrets", fields=_text_fields("type"))
-EVENT = Kind(
-    "v1",
-    "Event",
-    "events",
-    ("ev",),
-    update_creates=True,
-    fields=_text_fields(
-        "reason type involvedObject.kind involvedObject.namespace involvedObject.name "
-        "involvedObject.uid involvedObject.apiVersion involvedObject.fieldPath"
-    ),
+SECRET = Kind("v1", "Secret", fields={"type": ""})
+_EVENT_FIELDS = _text_fields(
+    "reason type involvedObject.kind involvedObject.namespace involvedObject.name "
+    "involvedObject.uid involvedObject.apiVersion involvedObject.fieldPath"
 )
+EVENT = Kind("v1", "Event", ("ev",), update_creates=True, fields=_EVENT_FIELDS)
 DEPLOYMENT = _workload("apps/v1", "Deployment", "deploy")
 DEFINITION = Kind(
     "apiextensions.k8s.io/v1",
     "CustomResourceDefinition",
-    "customresourcedefinitions",
     ("crd", "crds"),
     namespaced=False,
     status={},
@@ -119,54 +107,36 @@ BUILT_IN = (
     NODE,
     SECRET,
     EVENT,
-    Kind("v1", "ConfigMap", "configmaps", ("cm",)),
-    Kind("v1", "ServiceAccount", "serviceaccounts", ("sa",), delete_returns_object=True),
+    Kind("v1", "ConfigMap", ("cm",)),
+    Kind("v1", "ServiceAccount", ("sa",), delete_returns_object=True),
     Kind(
         "v1",
         "Service",
-        "services",
         ("svc",),
-        status={"loadBalancer": {}},
+        status=_NO_ADDRESS,
         update_creates=True,
         delete_returns_object=True,
     ),
-    Kind(
-        "v1",
-        "PersistentVolumeClaim",
-        "persistentvolumeclaims",
-        ("pvc",),
-        status={"phase": "Pending"},
-        delete_returns_object=True,
-    ),
+    Kind("v1", "PersistentVolumeClaim", ("pvc",), status=_PENDING, delete_returns_object=True),
     DEPLOYMENT,
     _workload("apps/v1", "ReplicaSet", "rs", "replicas"),
-    _workload("apps/v1", "StatefulSet", "sts", "replicas", "availableReplicas"),
-    _workload(
-        "apps/v1",
-        "DaemonSet",
-        "ds",
-        "currentNumberScheduled",
-        "desiredNumberScheduled",
-        "numberMisscheduled",
-        "numberReady",
-    ),
+    _workload("apps/v1", "StatefulSet", "sts", "replicas availableReplicas"),
+    _workload("apps/v1", "DaemonSet", "ds", _DAEMON_COUNTERS),
     _workload("batch/v1", "CronJob", "cj"),
-    Kind("batch/v1", "Job", "jobs", status={}, has_generation=True),
+    Kind("batch/v1", "Job", status={}, has_generation=True),
     Kind(
         "networking.k8s.io/v1",
         "Ingress",
-        "ingresses",
         ("ing",),
-        status={"loadBalancer": {}},
+        "ingresses",
+        status=_NO_ADDRESS,
         has_generation=True,
     ),
-    Kind(
-        "coordination.k8s.io/v1", "Lease", "leases", update_needs_version=True, update_creates=True
-    ),
-    Kind(RBAC, "Role", "roles"),
-    Kind(RBAC, "RoleBinding", "rolebindings"),
-    Kind(RBAC, "ClusterRole", "clusterroles", namespaced=False),
-    Kind(RBAC, "ClusterRoleBinding", "clusterrolebindings", namespaced=False),
+    Kind("coordination.k8s.io/v1", "Lease", update_needs_version=True, update_creates=True),
+    Kind(RBAC, "Role"),
+    Kind(RBAC, "RoleBinding"),
+    Kind(RBAC, "ClusterRole", namespaced=False),
+    Kind(RBAC, "ClusterRoleBinding", namespaced=False),
     DEFINITION,
 )
 
@@ -184,8 +154,8 @@ def defined_by(definition: Json) -> list[Kind]:
             Kind(
                 f"{spec['group']}/{version['name']}",
                 names["kind"],
-                names["plural"],
                 tuple(names.get("shortNames", ())),
+                names["plural"],
                 namespaced=spec["scope"] == "Namespaced",
                 status=version.get("subresources", {}).get("status"),
                 has_generation=True,

@@ -1,18 +1,17 @@
 """A loopback TCP server whose connections can be broken on demand.
 
 Every connection is a task on one private event loop, so whatever they share needs no lock. Other
-threads reach that state through `Listener.call`. A fault is in force when its method returns.
+threads reach that state through `Listener.call`. A fault is active once its method returns.
 """
-
-from __future__ import annotations
 
 import asyncio
 import socket
 import struct
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, TypeVar
 
@@ -30,7 +29,7 @@ class Connection:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.sock = sock
         self.frozen = False
-        self._buffer = memoryview(bytearray(1 << 16))  # Shrinking a new one fragments the heap.
+        self._buffer = memoryview(bytearray(1 << 16))  # Reused, or the heap would fragment.
 
     async def receive(self) -> bytes:
         """Return the next bytes, or none once the peer has closed."""
@@ -47,7 +46,7 @@ class Connection:
 
 
 class Listener:
-    """Runs `serve` for each connection, then closes it: with a reset unless `serve` returned."""
+    """Runs `serve` for each connection. If that returns the connection is closed, or else reset."""
 
     def __init__(self, serve: Callable[[Connection], Coroutine[Any, Any, None]]) -> None:
         self._serve = serve
@@ -57,8 +56,7 @@ class Listener:
         self.accepted = 0
         self.connections: dict[Connection, asyncio.Task[None]] = {}
         self._socket: socket.socket | None = None
-        self._refusals = 0
-        self._blackholes = 0
+        self._faults: Counter[str] = Counter()  # How many blocks of each are active.
         self._loop = asyncio.SelectorEventLoop()
         self._listen()
         self._thread = threading.Thread(
@@ -73,6 +71,15 @@ class Listener:
             return function()
 
         return self._wait(run)
+
+    @contextmanager
+    def during(self, begin: Callable[[], object], end: Callable[[], object]) -> Iterator[None]:
+        """Run one function before a block and one after it, both on the connections' thread."""
+        self.call(begin)
+        try:
+            yield
+        finally:
+            self.call(end)
 
     def reset(self, which: Callable[[Connection], bool] = lambda _: True) -> None:
         """Send a TCP reset on open connections."""
@@ -99,30 +106,19 @@ class Listener:
     @contextmanager
     def blackhole(self) -> Iterator[None]:
         """Freeze the open connections, and each one that opens during the block."""
-
-        def count(step: int) -> None:
-            self._accept()
-            self._blackholes += step
-
-        self.call(partial(count, 1))
-        try:
+        with self._active("blackhole"):
             self.freeze()
             yield
-        finally:
-            self.call(partial(count, -1))
 
     @contextmanager
     def refuse(self) -> Iterator[None]:
         """Reset the open connections, and refuse new ones during the block."""
-        self.call(partial(self._count_refusals, 1))
-        try:
+        with self._active("refuse"):
             self.reset()
             yield
-        finally:
-            self.call(partial(self._count_refusals, -1))
 
     def close(self) -> None:
-        self.call(partial(self._count_refusals, 1))
+        self.call(partial(self._count, "refuse", 1))
         self.reset()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -134,14 +130,18 @@ class Listener:
             raise RuntimeError("This server has stopped: use it inside its `with` block.")
         return asyncio.run_coroutine_threadsafe(work(), self._loop).result()
 
-    def _count_refusals(self, step: int) -> None:
-        self._refusals += step
-        if not self._refusals:
-            self._listen()
-        elif self._socket:
+    def _active(self, fault: str) -> AbstractContextManager[None]:
+        return self.during(partial(self._count, fault, 1), partial(self._count, fault, -1))
+
+    def _count(self, fault: str, step: int) -> None:
+        self._accept()
+        self._faults[fault] += step
+        if self._socket and self._faults["refuse"]:
             self._loop.remove_reader(self._socket)
             self._socket.close()
             self._socket = None
+        elif not (self._socket or self._faults["refuse"]):
+            self._listen()
 
     def _listen(self) -> None:
         self._socket = _bind(self.port)
@@ -150,13 +150,13 @@ class Listener:
         self._loop.add_reader(self._socket, self._accept)
 
     def _accept(self) -> None:
-        """Take in the whole backlog: to its client, a connection that waits there is open."""
+        """Accept the whole backlog. Its clients consider themselves connected, so faults apply."""
         while self._socket:
             try:
                 connection = Connection(self._socket.accept()[0])
             except OSError:
                 return
-            connection.frozen = self._blackholes > 0
+            connection.frozen = self._faults["blackhole"] > 0
             self.accepted += 1
             task = self.connections[connection] = self._loop.create_task(self._serve(connection))
             task.add_done_callback(partial(self._finish, connection))

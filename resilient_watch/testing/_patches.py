@@ -1,15 +1,14 @@
-"""The three kinds of patch. Each returns a new document and leaves the one it was given alone."""
+"""The three kinds of patch. Each returns a new document, and does not change its target."""
 
-from __future__ import annotations
-
-import copy
 import json
 from typing import Any
 
+import jsonpatch
+
 from ._status import Json, StatusError, not_modelled
 
-# The lists whose strategic merge is known here: by which field their items are matched, or ""
-# for plain strings. Any other list needs the kind's Go type to tell merging from replacing.
+# The merge key of each list that we can merge, or "" for a list of strings. For any other list,
+# only the kind's Go type says whether a patch merges into it or reindexes it.
 _MERGE_KEYS = {
     "finalizers": "",
     "ownerReferences": "uid",
@@ -53,59 +52,29 @@ def _merge_list(target: list[Any], patch: list[Any], field: str) -> list[Any]:
         old, new = ({(i[key] if key else i): i for i in items} for items in (target, patch))
     except (KeyError, TypeError):
         raise StatusError(500, f"an item of {field!r} lacks its merge key {key!r}") from None
-    # The patch sets the order. An item that it leaves out stays ahead of those it used to precede.
-    places = {name: place for place, name in enumerate(old)}
-    unnamed = [name for name in old if name not in new]
+    # The patch sets the order. An item that it omits stays ahead of the items it used to precede.
+    indexes = {name: index for index, name in enumerate(old)}
+    omitted = [name for name in old if name not in new]
     merged = []
     for name, item in new.items():
-        while unnamed and places[unnamed[0]] < places.get(name, 0):
-            merged.append(old[unnamed.pop(0)])
+        while omitted and indexes[omitted[0]] < indexes.get(name, 0):
+            merged.append(old[omitted.pop(0)])
         merged.append(merge_patch(old.get(name), item, strategic=True))
-    return merged + [old[name] for name in unnamed]
+    return merged + [old[name] for name in omitted]
 
 
 def json_patch(target: Json, operations: list[Json]) -> Any:
-    """Apply a JSON patch (RFC 6902). As on the server, a missing member counts as null."""
-    root = {"": copy.deepcopy(target)}
-    for operation in operations:
+    """Apply a JSON patch (RFC 6902)."""
+    for step in operations:
         try:
-            _apply(root, operation)
-        except (LookupError, TypeError, ValueError, AttributeError):
-            raise StatusError(422, f"this operation failed: {json.dumps(operation)}") from None
-    return root.get("")
-
-
-def _apply(root: Json, operation: Json) -> None:
-    action, value = operation["op"], operation.get("value")
-    if action in ("move", "copy"):
-        parent, slot = _locate(root, operation["from"])
-        value = parent.pop(slot) if action == "move" else copy.deepcopy(parent[slot])
-        action = "add"
-    parent, slot = _locate(root, operation["path"])
-    if action == "test":
-        if not same(parent.get(slot) if isinstance(parent, dict) else parent[slot], value):
-            raise ValueError
-    elif action == "remove":
-        del parent[slot]
-    elif action == "add" and isinstance(parent, list) and slot <= len(parent):
-        parent.insert(slot, value)
-    elif action in ("add", "replace"):
-        parent[slot] = value
-    else:
-        raise ValueError
-
-
-def _locate(root: Json, pointer: str) -> tuple[Any, Any]:
-    """Return the container that a JSON pointer leads to, and the key or index within it."""
-    parent: Any = root
-    slot: Any
-    slot, *steps = pointer.split("/")
-    if slot:
-        raise ValueError
-    for step in steps:
-        parent = parent[slot]
-        if isinstance(parent, list):
-            slot = len(parent) if step == "-" else int(step)
-        else:
-            slot = step.replace("~1", "/").replace("~0", "~")
-    return parent, slot
+            parent, member = jsonpatch.JsonPointer(step["path"]).to_last(target)
+            # Unlike the RFC, the server lets a missing member be replaced, or be tested as null.
+            if isinstance(parent, dict) and member is not None and member not in parent:
+                if step["op"] == "test" and step.get("value") is None:
+                    continue
+                if step["op"] == "replace":
+                    step = {**step, "op": "add"}
+            target = jsonpatch.apply_patch(target, [step])
+        except (jsonpatch.JsonPatchException, jsonpatch.JsonPointerException, KeyError, TypeError):
+            raise StatusError(422, f"this operation failed: {json.dumps(step)}") from None
+    return target

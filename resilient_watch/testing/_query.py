@@ -1,7 +1,5 @@
 """Which objects a request asks for, and in what form."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

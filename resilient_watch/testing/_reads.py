@@ -1,7 +1,5 @@
 """Lists and watches."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import json
@@ -72,10 +70,10 @@ class Watch:
             raise StatusError(422, "streaming lists are turned off: list, then watch")
         self._store = store
         self._query = query
-        # Events have no watch cache, which is what makes bookmarks.
+        # Bookmarks come from the watch cache, and Events have none.
         self._bookmarks = bookmarks and query.kind is not EVENT
-        # The last version that the client has been told of, and the last that this kind reached.
-        self._told = self._reached = query.version(code_if_malformed=500)
+        # The last version that was sent to the client, and that of the last write to this kind.
+        self._sent = self._latest = query.version(code_if_malformed=500)
         timeout = query.integer("timeoutSeconds")
         self._queue: asyncio.Queue[Json | None] = asyncio.Queue()
         self._timers: list[asyncio.TimerHandle] = []
@@ -93,9 +91,9 @@ class Watch:
         return await self._queue.get()
 
     def bookmark(self) -> None:
-        if self._bookmarks and self._reached > self._told:
-            self._told = self._reached
-            self._emit("BOOKMARK", {"metadata": {"resourceVersion": str(self._told)}})
+        if self._bookmarks and self._latest > self._sent:
+            self._sent = self._latest
+            self._emit("BOOKMARK", {"metadata": {"resourceVersion": str(self._sent)}})
 
     def end(self) -> None:
         """End the stream cleanly, after the events that are already queued."""
@@ -106,15 +104,15 @@ class Watch:
 
     def _catch_up(self) -> None:
         store, resource = self._store, self._query.kind.resource
-        if not self._told:
-            self._reached = store.version
+        if not self._sent:
+            self._latest = store.version
             for obj in filter(
                 self._query.selects, store.objects_at(store.version, resource).values()
             ):
                 self._emit("ADDED", obj)
             return
         try:
-            for change in store.changes_after(self._told, resource):
+            for change in store.changes_after(self._sent, resource):
                 self._observe(change)
         except StatusError as expired:
             self._queue.put_nowait({"type": "ERROR", "object": expired.body})
@@ -126,8 +124,8 @@ class Watch:
         if resource == DEFINITION.resource and key == watched:
             if not (old and new and old["spec"] == new["spec"]):
                 self.end()
-        elif resource == watched and version > self._reached:
-            self._reached = version
+        elif resource == watched and version > self._latest:
+            self._latest = version
             was_selected = old and self._query.selects(old)
             if new and self._query.selects(new):
                 self._emit("MODIFIED" if was_selected else "ADDED", new)
@@ -135,7 +133,7 @@ class Watch:
                 self._emit("DELETED", with_metadata(old, resourceVersion=str(version)))
             else:
                 return
-            self._told = version
+            self._sent = version
 
     def _bookmark_periodically(self) -> None:
         self.bookmark()

@@ -1,6 +1,4 @@
-"""From a request to the read or write that answers it."""
-
-from __future__ import annotations
+"""Routes a request to the read or write that answers it."""
 
 import json
 import re
@@ -25,7 +23,7 @@ _BUILT_IN_VERSION = re.compile(r"[^.]*|[^/]+\.k8s\.io/.*")
 
 
 def answer(store: Store, request: Request) -> tuple[int, Json] | Watch:
-    """Return a status code and a body, or a stream of events. A refusal is a `StatusError`."""
+    """Return a status code and a body, or a stream of events. Errors raise `StatusError`."""
     path = request.path.strip("/")
     if not (route := _RESOURCE_PATH.fullmatch(path)):
         if request.method == "GET" and (document := discovery(store.kinds).get(path)):

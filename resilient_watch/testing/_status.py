@@ -1,6 +1,4 @@
-"""The API's way of saying no."""
-
-from __future__ import annotations
+"""The error that stands for a `Status` failure."""
 
 from http.client import responses
 from typing import Any
@@ -47,5 +45,5 @@ class StatusError(Exception):
 
 
 def not_modelled(what: str, instead: str = "test this against a real API server") -> StatusError:
-    """Refuse rather than guess. The code is one that no client retries or takes for an absence."""
+    """A 400, because no client retries that or takes it for "not found"."""
     return StatusError(400, f"FakeCluster does not model {what}: {instead}")

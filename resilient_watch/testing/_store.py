@@ -1,11 +1,9 @@
-"""Objects and their history: the part that etcd plays.
+"""The fake's etcd: objects and their history.
 
 One counter numbers the writes to all kinds. A stored object is never changed in place, so the
 history and any number of readers can share it. It has no `kind` or `apiVersion`, since each version
 of a kind serves the same objects.
 """
-
-from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -59,7 +57,7 @@ class Store:
         return {key: obj for key, obj in sorted(objects.items()) if obj}
 
     def compact(self) -> None:
-        """Forget every version so far, the latest included, as if other kinds had moved on."""
+        """Expire every version so far, even the latest, as if another kind had been written."""
         self._oldest = self.version = self.version + 1
         self._history.clear()
 

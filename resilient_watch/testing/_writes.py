@@ -1,7 +1,5 @@
 """The rules of creating, updating and deleting. Objects arrive here already admitted."""
 
-from __future__ import annotations
-
 import uuid
 from datetime import datetime, timedelta, timezone
 
@@ -70,14 +68,14 @@ def update(store: Store, kind: Kind, sent: Json, status_only: bool) -> Json:
     finalizers = new["metadata"].get("finalizers", [])
     if _is_deleting(old) and any(each not in before.get("finalizers", ()) for each in finalizers):
         raise StatusError(422, "no new finalizers can be added if the object is being deleted")
-    if _is_released(store, kind, new):
+    if _may_be_removed(store, kind, new):
         _remove(store, kind, old)
         return new
     return old if same(old, new) else store.put(kind, new)
 
 
 def delete(store: Store, kind: Kind, key: str, options: Json) -> Json | None:
-    """Delete an object or start to. Return it, or None if the answer is a plain success."""
+    """Delete an object, or mark it for deletion. Return it, or None to answer with a Status."""
     obj = store.get(kind, key)
     if options.get("propagationPolicy", "Background") != "Background":
         raise not_modelled("garbage collection, which this propagationPolicy needs")
@@ -96,7 +94,7 @@ def delete(store: Store, kind: Kind, key: str, options: Json) -> Json | None:
             obj = _with_status(obj, {"phase": "Terminating"})
         marks = {"deletionTimestamp": _time(grace), "deletionGracePeriodSeconds": grace}
         obj = store.put(kind, with_metadata(obj, **marks))
-    if _is_released(store, kind, obj):
+    if _may_be_removed(store, kind, obj):
         _remove(store, kind, obj)
     else:
         for inner_kind, inner_key in _contents(store, kind, obj):
@@ -120,7 +118,7 @@ def _remove(store: Store, kind: Kind, obj: Json) -> None:
     store.remove(kind, key_of(obj))
     for outer, name in (NAMESPACE, obj["metadata"].get("namespace")), (DEFINITION, kind.resource):
         container = store.objects[outer.resource].get(name)
-        if container and _is_released(store, outer, container):
+        if container and _may_be_removed(store, outer, container):
             store.remove(outer, name)
 
 
@@ -128,8 +126,8 @@ def _is_deleting(obj: Json) -> bool:
     return "deletionTimestamp" in obj["metadata"]
 
 
-def _is_released(store: Store, kind: Kind, obj: Json) -> bool:
-    """Say whether an object is being deleted, and nothing holds it any longer."""
+def _may_be_removed(store: Store, kind: Kind, obj: Json) -> bool:
+    """Whether an object is being deleted, with no grace period, finalizer or content left."""
     metadata = obj["metadata"]
     return (
         metadata.get("deletionGracePeriodSeconds") == 0

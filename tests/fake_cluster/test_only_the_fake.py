@@ -2,6 +2,8 @@ import json
 import socket
 import threading
 from contextlib import ExitStack
+from urllib.error import HTTPError
+from urllib.request import Request, urlopen
 
 import psutil
 import pytest
@@ -83,7 +85,7 @@ def test_refuse_keeps_clients_out_while_the_test_writes(fake, fake_wire):
 def test_a_frozen_watch_stays_silent_but_other_connections_are_released(fake, fake_wire):
     fake_wire("GET", "configmaps")
     with socket.create_connection(("127.0.0.1", fake.port)) as frozen:
-        frozen.sendall(b"GET /api/v1/configmaps?watch=1 HTTP/1.1\r\n\r\n")
+        frozen.sendall(b"GET /api/v1/configmaps?watch=1 HTTP/1.1\r\nHost: fake\r\n\r\n")
         assert frozen.recv(1000).startswith(b"HTTP/1.1 200")
         with fake.freeze():
             fake_wire.put("a")
@@ -111,6 +113,14 @@ def test_fail_takes_the_codes_that_proxies_make_up(fake, fake_wire, code):
     with fake.fail(code):
         response = fake_wire.open("GET", "configmaps")
         assert response.status == json.load(response)["code"] == code
+
+
+def test_a_body_may_come_in_chunks_and_a_connection_may_ask_to_be_closed(fake):
+    url = f"{fake.url}/api/v1/namespaces/default/configmaps"
+    with urlopen(url, iter([b'{"metadata":', b'{"name":"a"}}'])) as response:
+        assert (response.status, response.headers["Connection"]) == (201, "close")
+    with pytest.raises(HTTPError, match="405"):
+        urlopen(Request(url, method="HEAD"))
 
 
 def test_a_stopped_cluster_leaves_no_thread_or_socket():

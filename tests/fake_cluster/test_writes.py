@@ -87,10 +87,12 @@ def test_a_json_patch_applies_whole_or_not_at_all(wire):
         {"op": "copy", "from": "/data/a", "path": "/metadata/labels/x.io~1a"},
         {"op": "move", "from": "/data/a", "path": "/data/c"},
         {"op": "replace", "path": "/data/b", "value": "3"},
+        {"op": "replace", "path": "/metadata/annotations", "value": {"was": "missing"}},
     ]
     for bad in [
         {"op": "test", "path": "/data/b", "value": "2"},
         {"op": "remove", "path": "/data/a"},
+        {"op": "test", "path": "/data/absent", "value": "2"},
         {"op": "add", "path": "/absent/a", "value": "1"},
         {"op": "add", "path": "/metadata/finalizers/9", "value": "x.io/9"},
     ]:
@@ -98,6 +100,7 @@ def test_a_json_patch_applies_whole_or_not_at_all(wire):
     patched = wire("PATCH", "configmaps/a", operations, JSON_PATCH)
     assert patched["data"] == {"b": "3", "c": "1"}
     assert patched["metadata"]["labels"] == {"x.io/a": "1"}
+    assert patched["metadata"]["annotations"] == {"was": "missing"}
     assert patched["metadata"]["finalizers"] == ["x.io/2", "x.io/3"]
 
 
