@@ -52,6 +52,7 @@ class FakeCluster(ClusterAccess):
         self._watches: set[Watch] = set()
         self._watch_connections: WeakSet[Connection] = WeakSet()
         self._failures: builtins.list[StatusError] = []
+        self._lags: builtins.list[float] = []
 
     def __enter__(self) -> FakeCluster:
         if self._started:
@@ -131,6 +132,24 @@ class FakeCluster(ClusterAccess):
             self.end_watches()
             yield
 
+    def lag(self, seconds: float) -> AbstractContextManager[None]:
+        """Delay each watch event for a block, so that caches are stale. Other calls are not slowed.
+
+        Events that are still held back when the block ends are sent then.
+
+            with cluster.lag(0.5):
+                cluster.apply(changed)
+        """
+        if not seconds >= 0:
+            raise ValueError(f"lag() takes a number of seconds, 0 or more, not {seconds}.")
+
+        def end() -> None:
+            self._lags.remove(seconds)
+            for watch in self._watches:
+                watch.wake()
+
+        return self._listener.during(partial(self._lags.append, seconds), end)
+
     @property
     def _listener(self) -> Listener:
         if not self._started:
@@ -181,7 +200,7 @@ class FakeCluster(ClusterAccess):
         hang_up.add_done_callback(lambda _: watch.end())
         try:
             await http.send(_http.response_head(200))
-            while event := await watch.next_event():
+            while event := await watch.next_event(lambda: max(self._lags, default=0)):
                 await http.send(h11.Data(_http.encode(event)))
         finally:
             self._watches.discard(watch)

@@ -3,6 +3,10 @@
 import asyncio
 import base64
 import json
+import math
+import time
+from collections import deque
+from collections.abc import Callable
 
 from ._kinds import DEFINITION, EVENT
 from ._query import Query
@@ -75,7 +79,10 @@ class Watch:
         # The last version that was sent to the client, and that of the last write to this kind.
         self._sent = self._latest = query.version(code_if_malformed=500)
         timeout = query.integer("timeoutSeconds")
-        self._queue: asyncio.Queue[Json | None] = asyncio.Queue()
+        # Each event, or None for the end, with the time of the write that caused it.
+        self._queue: deque[tuple[float, Json | None]] = deque()
+        self._woken = asyncio.Event()
+        self._ended = False
         self._timers: list[asyncio.TimerHandle] = []
         store.observers.add(self._observe)
         later = asyncio.get_running_loop().call_later
@@ -86,9 +93,21 @@ class Watch:
         self._bookmark_periodically()
         self._catch_up()
 
-    async def next_event(self) -> Json | None:
-        """Return the next event, or None at the end."""
-        return await self._queue.get()
+    async def next_event(self, lag: Callable[[], float]) -> Json | None:
+        """Return the next event once it is `lag()` seconds old, or None at the end."""
+        while True:
+            wait = self._queue[0][0] + lag() - time.monotonic() if self._queue else math.inf
+            if wait <= 0:
+                return self._queue.popleft()[1]
+            if self._ended:
+                return None
+            if wait < math.inf:
+                self._timers.append(asyncio.get_running_loop().call_later(wait, self.wake))
+            self._woken.clear()
+            await self._woken.wait()
+
+    def wake(self) -> None:
+        self._woken.set()
 
     def bookmark(self) -> None:
         if self._bookmarks and self._latest > self._sent:
@@ -96,11 +115,12 @@ class Watch:
             self._emit("BOOKMARK", {"metadata": {"resourceVersion": str(self._sent)}})
 
     def end(self) -> None:
-        """End the stream cleanly, after the events that are already queued."""
+        """End the stream cleanly, after the events that are due. The next watch gets the rest."""
         self._store.observers.discard(self._observe)
         for timer in self._timers:
             timer.cancel()
-        self._queue.put_nowait(None)
+        self._ended = True
+        self.wake()
 
     def _catch_up(self) -> None:
         store, resource = self._store, self._query.kind.resource
@@ -115,22 +135,23 @@ class Watch:
             for change in store.changes_after(self._sent, resource):
                 self._observe(change)
         except StatusError as expired:
-            self._queue.put_nowait({"type": "ERROR", "object": expired.body})
+            self._queue.append((-math.inf, {"type": "ERROR", "object": expired.body}))
             self.end()
 
     def _observe(self, change: Change) -> None:
-        version, resource, key, old, new = change
+        version, resource, key, old, new, written = change
         watched = self._query.kind.resource
         if resource == DEFINITION.resource and key == watched:
             if not (old and new and old["spec"] == new["spec"]):
-                self.end()
+                self._queue.append((written, None))
+                self.wake()
         elif resource == watched and version > self._latest:
             self._latest = version
             was_selected = old and self._query.selects(old)
             if new and self._query.selects(new):
-                self._emit("MODIFIED" if was_selected else "ADDED", new)
+                self._emit("MODIFIED" if was_selected else "ADDED", new, written)
             elif old and was_selected:
-                self._emit("DELETED", with_metadata(old, resourceVersion=str(version)))
+                self._emit("DELETED", with_metadata(old, resourceVersion=str(version)), written)
             else:
                 return
             self._sent = version
@@ -140,5 +161,7 @@ class Watch:
         loop = asyncio.get_running_loop()
         self._timers.append(loop.call_later(_BOOKMARK_PERIOD, self._bookmark_periodically))
 
-    def _emit(self, event_type: str, obj: Json) -> None:
-        self._queue.put_nowait({"type": event_type, "object": self._query.render(obj)})
+    def _emit(self, event_type: str, obj: Json, written: float | None = None) -> None:
+        event = {"type": event_type, "object": self._query.render(obj)}
+        self._queue.append((written or time.monotonic(), event))
+        self.wake()

@@ -5,6 +5,7 @@ history and any number of readers can share it. It has no `kind` or `apiVersion`
 of a kind serves the same objects.
 """
 
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -19,6 +20,7 @@ class Change(NamedTuple):
     key: str
     old: Json | None
     new: Json | None
+    time: float  # On the monotonic clock.
 
 
 class Store:
@@ -64,7 +66,8 @@ class Store:
     def _record(self, kind: Kind, key: str, new: Json | None) -> None:
         self.version += 1
         objects = self.objects[kind.resource]
-        change = Change(self.version, kind.resource, key, objects.pop(key, None), new)
+        old = objects.pop(key, None)
+        change = Change(self.version, kind.resource, key, old, new, time.monotonic())
         if new:
             objects[key] = new
         if kind is DEFINITION:
