@@ -14,8 +14,12 @@ def test_the_example_in_the_readme_runs():
 @pytest.mark.parametrize(
     "page", [*filter(manual.program, manual.PAGES)], ids=lambda page: page.name
 )
-def test_the_examples_of_a_page_run_and_print_what_it_shows(page):
-    with manual.environment() as env:
+def test_the_examples_of_a_page_run_and_print_what_it_shows(page, request):
+    if page.name == "logs.md":  # FakeCluster serves no logs.
+        environment = manual.log_environment(request.getfixturevalue("real"))
+    else:
+        environment = manual.environment()
+    with environment as env:
         command = [sys.executable, "-c", manual.program(page)]
         result = subprocess.run(command, env=env, capture_output=True, text=True, timeout=90)
     assert result.returncode == 0, result.stderr

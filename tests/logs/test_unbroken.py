@@ -10,7 +10,6 @@ from kubernetes.client import CoreV1Api
 from resilient_watch import ResilientWatch, aio
 from resilient_watch._protocol.errors import EventTooLarge
 from tests.logs.stage import PACKAGES, scenario
-from tests.support import manual
 from tests.support.kubelet import Kubelet
 from tests.support.waiting import eventually
 
@@ -178,12 +177,3 @@ def test_a_slow_body_gets_the_lines_that_came_in_time(real, namespace, app):
         time.sleep(0 if lines else 2)
         lines.append(line)
     assert lines == ["one", "two", "three", "four"]
-
-
-def test_the_example_in_the_guide_runs(real, namespace, app, capsys):
-    names = {}
-    exec(manual.program(manual.ROOT / "docs" / "logs.md"), names)
-    app.write("".join(f"{number}\n" for number in range(150)))
-    app.exit()
-    names["tail"](CoreV1Api(real.client()), "web", namespace)
-    assert capsys.readouterr().out.split() == [str(number) for number in range(50, 150)]

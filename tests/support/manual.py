@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from resilient_watch.testing import FakeCluster
+from tests.support.kubelet import Kubelet
 
 ROOT = Path(__file__).resolve().parents[2]
 README = ROOT / "README.md"
@@ -43,7 +44,26 @@ def environment():
         _pod("web-1", "node-2", "Running", tier="web", canary="yes"),
     ]
     with FakeCluster(*pods) as cluster:
-        yield {**os.environ, "KUBECONFIG": cluster.kubeconfig(), "PYTHONUNBUFFERED": "1"}
+        yield _variables(cluster)
+
+
+@contextlib.contextmanager
+def log_environment(cluster):
+    """The same for a real `cluster`, with a finished pod whose log is cut once on its way."""
+    cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "batch"}})
+    with Kubelet(cluster) as node:
+        pod = node.run("batch", "migrate")
+        pod["app"].write(
+            "Connecting\nApplying 0041_add_invoices\nApplying 0042_index_orders\nDone\n"
+        )
+        pod["app"].exit()
+        node.cuts.append(100)
+        yield _variables(cluster)
+        pod.delete()
+
+
+def _variables(cluster):
+    return {**os.environ, "KUBECONFIG": cluster.kubeconfig(), "PYTHONUNBUFFERED": "1"}
 
 
 def check_readme_example(python, cwd=None):
