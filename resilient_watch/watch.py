@@ -57,9 +57,9 @@ class ResilientWatch(BaseWatch, Watch):
         `timeout_seconds` is the life of the whole loop, and `_request_timeout` the longest silence
         before a connection is replaced. Other arguments mean what they do for `Watch`.
         """
-        stream, steps = self._begin(func, args, kwargs)
-        self._track(line := _line(stream))
-        return drive(steps, line, stream.present)
+        stream, steps, present = self._begin(func, args, kwargs)
+        self._track(connection := _connect(stream))
+        return drive(steps, connection, present)
 
     def stream_all(
         self, sources: Mapping[Any, Callable[..., Any]], **kwargs: Any
@@ -71,9 +71,9 @@ class ResilientWatch(BaseWatch, Watch):
         >>> watch.stream_all({"web": partial(v1.list_namespaced_pod, "web"), "nodes": v1.list_node})
         """
         streams, steps, present = self._begin_all(sources, kwargs)
-        self._track(line := Multiplexer([_line(stream) for stream in streams]))
-        return drive(steps, line, present)
+        self._track(connection := Multiplexer([_connect(stream) for stream in streams]))
+        return drive(steps, connection, present)
 
 
-def _line(stream: Stream) -> Performer:
+def _connect(stream: Stream) -> Performer:
     return SharedConnection(stream.query) if stream.shared else Connection(stream.query)

@@ -52,6 +52,7 @@ class Entry(Struct, gc=False):
     dictionary: Dictionary | None = None
     labels: bytes = b"null"  # As JSON, and only for an informer.
     decoded: Any = None  # Only for an informer with compact=False.
+    digest: int | None = None  # Of the object before a `transform`, if there is one.
 
     def body(self) -> bytes:
         """The object as JSON. Safe from any thread."""
@@ -66,6 +67,12 @@ class Entry(Struct, gc=False):
             _local.samples = samples
         body: bytes = _local.decompress(blob)
         return body
+
+
+class BadEntry(Entry, gc=True):
+    """Stands in for a state of an object that could not be transformed or decoded."""
+
+    error: Exception | None = None
 
 
 class Compressor:

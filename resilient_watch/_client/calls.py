@@ -3,7 +3,7 @@
 import copy
 from typing import Any
 
-from .._protocol.frames import loads
+from .._json import loads
 from . import packages
 
 _AUTH = ["BearerToken"]

@@ -7,7 +7,7 @@ import msgspec
 
 from .._cache.cache import BOOKMARK, Change
 from .._cache.compression import Entry
-from .._protocol.frames import loads, parse_json
+from .._json import loads, parse_json
 from .models import Builder, models_of
 
 Event = dict[str, Any]

@@ -6,8 +6,8 @@ import ssl
 import traceback
 from typing import Any
 
+from .._json import loads
 from .._protocol.errors import RequestError, causes_of, printable
-from .._protocol.frames import loads
 
 NETWORK: tuple[type[Exception], ...] = (
     ConnectionError,

@@ -34,6 +34,7 @@ class Config:
     lifetime: float | None = None  # The caller's `timeout_seconds`.
     idle_timeout: float = 30.0  # The longest silence before a connection is replaced.
     connect_timeout: float = 30.0
+    long_watches: bool = False  # A kind with no bookmarks may be watched for minutes on end.
     log: dict[str, Any] | None = None  # For a pod log, the caller's arguments that shape it.
 
     # What follows from the list function.
@@ -47,6 +48,7 @@ class Config:
     validate: Callable[[Entry], object] | None = None  # Raises for an object that is of no use.
     # Gets the error when an outage begins and each minute while it lasts, and None when it ends.
     on_outage: Callable[[Exception | None], object] = lambda error: None
+    skip_bad_objects: bool = False  # Such an object is a change with `error`, and ends nothing.
     keep_labels: bool = False  # Entries carry their labels.
     retry_forever: bool = False  # Once synced, every error is retried.
 

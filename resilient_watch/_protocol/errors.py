@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-REFUSALS = frozenset({400, 401, 403, 404, 405, 422})
+_TRANSIENT_4XX = (408, 409, 410, 425, 429)
 
 # Servers before 1.34 give these two a plain 500, so only the message tells.
 _FUTURE = re.compile(r"too large resource version|is a future revision", re.IGNORECASE)
@@ -40,9 +40,9 @@ class RequestError(Exception):
         self.retry_after = _seconds(retry_after or dig(status, "details", "retryAfterSeconds"))
         causes = str(dig(status, "details", "causes"))
         self.future = "ResourceVersionTooLarge" in causes or bool(_FUTURE.search(self.message))
-        self.permanent = (
-            untrusted or code in REFUSALS or (code == 500 and bool(_MALFORMED.search(self.message)))
-        )
+        refused = 400 <= code < 500 and code not in _TRANSIENT_4XX
+        malformed = code == 500 and bool(_MALFORMED.search(self.message))
+        self.permanent = untrusted or refused or malformed
 
     @classmethod
     def of_timeout(cls, seconds: float, kind: type[TimeoutError] = TimeoutError) -> "RequestError":

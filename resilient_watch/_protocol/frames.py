@@ -11,12 +11,14 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from .._json import UNREADABLE, dumps, loads
 from .errors import EventTooLarge, ProtocolError, RequestError
 
 Parser = Callable[[bytes], Any]
 
 MAX_LINE = 64 << 20
 _BATCH = 256 << 10
+_MOST_CUTS = 16  # That are tried, before an item is taken to be over the limit.
 
 
 class Metadata(Struct, gc=False, rename="camel"):
@@ -35,6 +37,17 @@ class Head(Struct, gc=False, rename="camel"):
     api_version: str | None = None
 
 
+class DeepHead(Head):
+    """The head of an object that nests too deeply to be parsed."""
+
+
+class WatchEvent(Struct, gc=False):
+    type: str
+    body: bytes
+    head: Head
+    document: Any = None  # The object, if it has been parsed. That of an `ERROR` always has.
+
+
 class _ListMetadata(Struct, rename="camel"):
     resource_version: str | None = None
     token: str | None = msgspec.field(default=None, name="continue")
@@ -45,12 +58,12 @@ class Page(Struct, rename="camel"):
     kind: str = ""
     api_version: str = ""
     metadata: _ListMetadata = msgspec.field(default_factory=_ListMetadata)
+    has_deep_item: bool = False
 
 
-parse_json = msgspec.json.Decoder().decode
 _decode_head = msgspec.json.Decoder(Head).decode
 _decode_page = msgspec.json.Decoder(Page).decode
-_UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError)
+_BRACKETS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|([\[{])|([\]}])')
 _TYPES = ("ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR")
 _OPENINGS = {
     opening[:12]: (name, opening)
@@ -59,67 +72,84 @@ _OPENINGS = {
 }
 
 
-def loads(data: bytes) -> Any:
-    """Parse JSON. The server serves invalid UTF-8 and lone surrogates, which msgspec refuses."""
-    try:
-        return parse_json(data)
-    except _UNREADABLE:
-        return json.loads(data.decode("utf-8", "replace"))
-
-
-def dumps(document: Any) -> bytes:
-    try:
-        return msgspec.json.encode(document)
-    except UnicodeEncodeError:
-        return json.dumps(document).encode()
-
-
-def identify(body: bytes, labels: bool) -> Head:
+def identify(body: bytes, labels: bool, thorough: bool = False) -> Head:
     """The head of an object that is known to be well-formed. It has `labels` if asked."""
     # Built-in kinds say all that we need before their managed fields, so the rest can go unread.
-    if (cut := body.find(b',"managedFields":', 0, 4096)) > 0:
+    if not thorough and (cut := body.find(b',"managedFields":', 0, 4096)) > 0:
         try:
             head = _decode_head(body[:cut] + b"}}")
             meta = head.metadata
             named = meta.name and meta.namespace and meta.uid and meta.resource_version
             if named and (meta.labels or not labels):
                 return head
-        except _UNREADABLE:
+        except (*UNREADABLE, RecursionError):
             pass
     try:
-        return _decode_head(body)
-    except _UNREADABLE:
-        return msgspec.convert(loads(body), Head)
+        try:
+            return _decode_head(body)
+        except UNREADABLE:
+            return msgspec.convert(loads(body), Head)
+    except RecursionError:
+        return msgspec.convert(loads(_cut_out(body, 4)[0]), DeepHead)
 
 
-def parse_event(line: bytes, parse: Parser | None) -> tuple[str, bytes, Head | None, Any]:
-    """Return the type, the object's bytes, its head, and what `parse` made of it, if anything.
-
-    `parse` is what the caller will want anyway, and spares a scan to check that the line is JSON.
-    An `ERROR` has no head, and always its parsed object.
-    """
+def parse_event(line: bytes, parse: Parser | None) -> WatchEvent:
+    """`parse` is what the consumer will want anyway, and spares a scan to check for JSON."""
     name, opening = _OPENINGS.get(line[:12], ("ERROR", b""))
     if name != "ERROR" and line.startswith(opening) and line[-1] == 125:
         body = line[len(opening) : -1]
         try:
             if parse is None:
-                return name, body, _decode_head(body), None
+                return WatchEvent(name, body, _decode_head(body))
             document = parse(body)
             if type(document) is dict:
-                return name, body, msgspec.convert(document, Head), document
-            return name, body, identify(body, labels=False), document
-        except _UNREADABLE:
+                return WatchEvent(name, body, msgspec.convert(document, Head), document)
+            return WatchEvent(name, body, identify(body, labels=False), document)
+        except (*UNREADABLE, RecursionError):
             pass
     try:
+        return _parse_any_event(line)
+    except (json.JSONDecodeError, LookupError, TypeError, msgspec.DecodeError):
+        raise not_an_event(line) from None
+
+
+def _parse_any_event(line: bytes) -> WatchEvent:
+    try:
         event = loads(line)
-        name, document = event["type"], event["object"]
-        if name == "ERROR":
-            return name, b"", None, document
-        if name in _TYPES:
-            return name, dumps(document), msgspec.convert(document, Head), None
-    except (ValueError, LookupError, TypeError, msgspec.DecodeError):
-        pass
-    raise not_an_event(line)
+        body = dumps(event["object"])
+    except RecursionError:
+        outline, (body, *_) = _cut_out(line, 2)
+        event = loads(outline)
+    if event["type"] == "ERROR":
+        return WatchEvent("ERROR", b"", Head(Metadata()), event["object"])
+    if event["type"] not in _TYPES:
+        raise not_an_event(line)
+    return WatchEvent(event["type"], body, identify(body, labels=True, thorough=True))
+
+
+def _cut_out(data: bytes, depth: int) -> tuple[bytes, list[bytes]]:
+    """Put null in place of each object or array at `depth`, and return those too.
+
+    It needs no stack, so it serves for JSON that nests too deeply for a parser.
+    """
+    outline, pieces = [], []
+    level = start = 0
+    for token in _BRACKETS.finditer(data):
+        if token[1]:
+            level += 1
+            if level == depth:
+                outline.append(data[start : token.start()])
+                start = token.start()
+        elif token[2]:
+            if level == depth:
+                pieces.append(data[start : token.end()])
+                start = token.end()
+            level -= 1
+    return b"null".join([*outline, data[start:]]), pieces or [b""]
+
+
+def too_large(what: str) -> EventTooLarge:
+    return EventTooLarge(f"{what} is over the limit of {MAX_LINE >> 20} MiB")
 
 
 def not_an_event(line: bytes) -> RequestError:
@@ -175,7 +205,7 @@ class Lines:
     def _hold(self, part: bytes) -> None:
         self._size += len(part)
         if self._size > MAX_LINE:
-            raise EventTooLarge(f"one event or line is over the limit of {MAX_LINE >> 20} MiB")
+            raise too_large("one event or line")
         self._parts.append(part)
 
 
@@ -187,11 +217,12 @@ class PageReader:
     """
 
     # Up to the first key of the first item, which all the items of a list share.
-    _START = re.compile(rb'(\{.{0,8192}?"items": ?\[)(\{"\w+":)')
+    _START = re.compile(rb'(\{.{0,8192}?"items": ?\[)(\s*\{\s*"\w+":)', re.DOTALL)
 
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._threshold = _BATCH
+        self._whole = 0  # So much of the buffer is known to be whole items.
 
     def feed(self, data: bytes) -> Page | None:
         """Return a page with the next few items, if enough has arrived."""
@@ -199,22 +230,32 @@ class PageReader:
         buffer += data
         if len(buffer) < self._threshold:
             return None
-        self._threshold = 2 * len(buffer)
+        at_limit = len(buffer) - self._whole > MAX_LINE
+        page = self._take_items(_MOST_CUTS if at_limit else 1)
+        if len(buffer) - self._whole > MAX_LINE:
+            raise too_large("one item of a list")
+        self._threshold = _BATCH if page else min(2 * len(buffer), self._whole + MAX_LINE + 1)
+        return page
+
+    def _take_items(self, tries: int) -> Page | None:
+        buffer = self._buffer
         if not (start := self._START.match(buffer)):
             return None
-        first, key = start.end(1), start[2]
-        cut = buffer.rfind(b"}," + key) + 1 or buffer.rfind(b"}, " + key) + 1
-        if cut < first:
-            return None
-        try:
-            page = _parse_page(b"".join((memoryview(buffer)[:cut], b"]}")))
-        except RequestError:
-            return None
-        if not page.kind and key != b'{"apiVersion":':
-            return None  # The items need the list's kind, which is yet to come.
-        del buffer[first : buffer.index(b"{", cut)]
-        self._threshold = _BATCH
-        return page
+        first, key, cut = start.end(1), start[2], len(buffer)
+        for _ in range(tries):
+            cut = buffer.rfind(b"}," + key, 0, cut) + 1 or buffer.rfind(b"}, " + key, 0, cut) + 1
+            if cut < first:
+                return None
+            try:
+                page = _parse_page(b"".join((memoryview(buffer)[:cut], b"]}")))
+            except RequestError:
+                continue
+            if not page.kind and not key.endswith(b'"apiVersion":'):
+                self._whole = cut  # The items need the list's kind, which is yet to come.
+                return None
+            del buffer[first : buffer.index(key, cut)]
+            return page
+        return None
 
     def finish(self) -> Page:
         """Return the last items, with the version and the continue token of the page."""
@@ -232,14 +273,23 @@ class PageReader:
 def _parse_page(data: bytes) -> Page:
     try:
         return _decode_page(data)
-    except _UNREADABLE:
+    except (*UNREADABLE, RecursionError):
         pass
     try:
-        document = loads(data)
-        items = [Raw(dumps(item)) for item in document.pop("items") or ()]
-        return msgspec.structs.replace(msgspec.convert(document, Page), items=items)
-    except (ValueError, LookupError, TypeError, AttributeError, msgspec.DecodeError):
+        return _parse_any_page(data)
+    except (json.JSONDecodeError, LookupError, TypeError, AttributeError, msgspec.DecodeError):
         raise _not_a_list() from None
+
+
+def _parse_any_page(data: bytes) -> Page:
+    try:
+        document = loads(data)
+        items, deep = [dumps(item) for item in document.pop("items") or ()], False
+    except RecursionError:
+        outline, items = _cut_out(data, 3)
+        document, deep = loads(outline) | {"items": None}, True
+    page = msgspec.convert(document, Page)
+    return msgspec.structs.replace(page, items=list(map(Raw, items)), has_deep_item=deep)
 
 
 def _not_a_list() -> RequestError:

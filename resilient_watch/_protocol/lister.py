@@ -1,173 +1,199 @@
-"""The list requests of a watch: whole listings, the probe for a restore, and the kind's name."""
+"""The list requests of a watch: whole listings, the server's version, and the kind's name."""
 
 import dataclasses
-import random
-from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
-from .._cache.cache import Cache
+from .._cache.cache import Cache, Listing
 from .._cache.compression import Entry
-from .config import Config
-from .entries import PARTIAL, EntryMaker, key_of, same_contents
+from .._json import loads
+from .entries import PARTIAL, EntryMaker, key_of
 from .errors import ProtocolError, RequestError, dig
-from .frames import Head, Page, PageReader, identify
-from .retry_loop import RetryLoop
-from .status import Stats
-from .steps import Origin, Steps, YieldPoint
+from .frames import Page, PageReader, identify
+from .retry_loop import LIST_GRACE, RetryLoop
+from .steps import Steps, YieldPoint
 
-TRIES = 3  # Of one approach, before another is taken.
-
-
-class OtherQuery(Exception):
-    """The cache was left by a stream that asked about something else."""
+_EXPIRIES_BEFORE_ONE_PIECE = 3
+_MOST_CUTS = 6  # In a row, after which smaller pages are known not to help.
+_PAGES_BEFORE_GROWING = 4
+_TOO_BIG = (500, 502, 504)  # What servers and gateways answer when a page takes them too long.
 
 
 @dataclasses.dataclass(slots=True)
-class Listing:
-    objects: dict[str, Entry] = dataclasses.field(default_factory=dict)
-    version: str | None = None
+class _Progress:
+    """A listing under way. It outlasts a failure for as long as its token does."""
+
+    exact: str | None  # The version that was asked for.
+    listing: Listing
+    raw: list[Entry] = dataclasses.field(default_factory=list)  # Items that are yet to be decoded.
     token: str | None = None
-    failures: int = 0
+    tokens: set[int] = dataclasses.field(default_factory=set)  # The hashes of all so far.
+    received: int | None = None  # Items of the present page. None until it is answered.
+
+    def __len__(self) -> int:
+        return len(self.listing.objects) + len(self.raw)
 
 
-class Lister(RetryLoop):
-    """It reads, and leaves to `Watcher` when to read and what to tell the caller."""
+class PageSize:
+    """Shrinks while pages fail to arrive, and grows back slowly while they do."""
 
-    def __init__(
-        self,
-        config: Config,
-        cache: Cache,
-        stats: Stats,
-        clock: Callable[[], float],
-        rng: random.Random,
-    ) -> None:
-        super().__init__(config, stats, clock, rng)
-        self.cache = cache
-        cache.caching = config.dedup
-        self._maker = EntryMaker(config)
-        self._listing = Listing()
-        self._origin_checked = False
-        self._kind_wanted = config.metadata_only and config.private
-        self._expiries = 0
+    def __init__(self, wanted: int | None) -> None:
+        self.limit = self._wanted = wanted
+        self._failures = self._successes = 0
 
-    def _note_answer(self, origin: Origin) -> None:
-        if not self._origin_checked:
-            self._origin_checked = True
-            if self.cache.origin not in (None, origin):
-                raise OtherQuery
-        self.cache.origin, self.cache.answered = origin, self._clock()
+    def failed(self, received: int | None) -> None:
+        self._failures, self._successes = self._failures + 1, 0
+        if self._failures > 1 or self.limit != self._wanted:
+            self.limit = max(received // 2 if received else (self.limit or 2000) // 4, 1)
 
-    def _discover(self) -> Steps[None]:
-        """Learn the kind, which metadata-only answers do not name."""
-        origin, group = yield from self.fetch_json("kinds")
-        self._note_answer(origin)
-        self._kind_wanted = False
+    def arrived(self) -> None:
+        self._failures, self._successes = 0, self._successes + 1
+        if self._successes >= _PAGES_BEFORE_GROWING and self.limit and self.limit != self._wanted:
+            self.limit, self._successes = min(2 * self.limit, self._wanted or 500), 0
+
+
+class Lister:
+    """It only reads. The watcher decides when, and what to tell the consumer."""
+
+    def __init__(self, loop: RetryLoop, cache: Cache, entries: EntryMaker) -> None:
+        self.failures = 0  # Since the last page that arrived.
+        self._loop = loop
+        self._cache = cache
+        self._entries = entries
+        self._progress: _Progress | None = None
+        self._page_size = PageSize(loop.config.page_size)
+        self._expiries = 0  # Of continue tokens, since the last whole listing.
+        self._cuts = self._unanswered = 0  # Of the present page.
+
+    @property
+    def is_hopeless(self) -> bool:
+        """Something cuts every list, and the server ignores `limit`."""
+        return self._cuts >= _MOST_CUTS
+
+    def discover_kind(self) -> Steps[None]:
+        """Metadata-only answers do not name the kind, but the API group's own document does."""
+        origin, body = yield from self._loop.fetch("kinds")
+        self._cache.note_answer(origin, self._loop.clock())
+        try:
+            group = loads(body)
+        except ValueError as error:
+            raise RequestError(error) from None
         for resource in dig(group, "resources") or ():
             if dig(resource, "name") == origin.plural:
-                self.cache.kind = (group["groupVersion"], resource["kind"])
+                self._cache.kind = (group["groupVersion"], resource["kind"])
 
-    def _probe(self, version: str) -> Steps[None]:
-        """Fails with a `future` fault if the server is behind `version`.
-
-        Only an exact list is conclusive: the watch cache of a quiet kind, or of a slow replica,
-        is behind too. But with a selector it may scan etcd, so then the cache is asked first.
-        """
-        cache = self.cache
-        for match in ("NotOlderThan", "Exact") if self.config.selective else ("Exact",):
-            params = {"limit": 1, "resource_version": version, "resource_version_match": match}
-            try:
-                origin = yield from self.request("list", params)
-                while (yield from self.read_page()):  # A server may ignore the limit.
-                    pass
-                self._note_answer(origin)
-            except RequestError as fault:
-                if fault.future and match != "Exact":
-                    continue
-                if fault.code != 410:  # Which means that the server is far past it.
-                    # A role that has listed is refused only while the server starts.
-                    cache.unsure = cache.has_listed or fault.code != 403
-                    raise
-            cache.unsure = False
-            return
-
-    def _read_listing(self, version: str | None) -> Steps[Listing]:
-        """Read every page. After a failure, the next call goes on at the page that failed."""
-        listing = self._listing
-        try:
-            while True:
-                yield from self._read_list_page(listing, version)
-                if not listing.token:
-                    self._listing, self._expiries = Listing(), 0
-                    return listing
-        except RequestError as fault:
-            if listing.token and not listing.failures:
-                self.retries.count_request(self._clock())
-            listing.failures += 1
-            if fault.code == 410 and listing.token:
-                self._expiries += 1
-            if not listing.token or fault.code in (403, 410) or listing.failures > TRIES:
-                self._listing = Listing()
-            raise
-
-    def _read_list_page(self, listing: Listing, version: str | None) -> Steps[None]:
-        params: dict[str, Any] = {}
-        # A collection that outlasts its continue tokens can only be read in one piece.
-        if self.config.page_size and self._expiries < TRIES:
-            params["limit"] = self.config.page_size
-        if listing.token:
-            params["_continue"] = listing.token
-        elif version:
-            params.update(resource_version=version, resource_version_match="Exact")
-        later_page = bool(listing.token) and not listing.failures
-        self._note_answer((yield from self.request("list", params, later_page=later_page)))
+    def read_version(self) -> Steps[str | None]:
+        """The server's present version. A list with no version is never behind, on any replica."""
+        origin = yield from self._loop.request("list", {"limit": 1})
+        self._cache.note_answer(origin, self._loop.clock())
         reader = PageReader()
-        if not listing.token:
-            listing.objects.clear()  # Of an attempt that the caller's own code cut short.
-        while data := (yield from self.read_page()):
-            if self.retries.failure is None:
-                self.stats.contact = self._clock()
-            if batch := reader.feed(data):
-                yield from self._take_items(batch, listing.objects)
-        page = reader.finish()
-        yield from self._take_items(page, listing.objects)
-        if not listing.token:
-            listing.version = page.metadata.resource_version or None
-            self.cache.unsure, self.cache.has_listed = False, True
-        listing.token, listing.failures = page.metadata.token, 0
+        while data := (yield from self._loop.read_page()):
+            reader.feed(data)  # A server may ignore the limit.
+        return reader.finish().metadata.resource_version
 
-    def _take_items(self, page: Page, objects: dict[str, Entry]) -> Steps[None]:
-        cache = self.cache
-        if cache.kind is None and page.kind.endswith("List") and not page.kind.startswith(PARTIAL):
-            cache.kind = (page.api_version, page.kind.removesuffix("List"))
-        for count, item in enumerate(page.items or (), 1):
-            body = bytes(item)
-            try:
-                head = identify(body, self.config.keep_labels)
-            except msgspec.ValidationError:
-                raise RequestError(
-                    ProtocolError("a list held an item that is no API object")
-                ) from None
-            key = key_of(head)
-            objects[key] = self._listed_entry(key, body, head, len(objects))
+    def read(self, exact: str | None = None) -> Steps[Listing]:
+        """Read every page. After a failure, the next call goes on at the page that failed."""
+        progress, self._progress = self._progress, None
+        if progress is None or progress.exact != exact:
+            progress = _Progress(exact, Listing(asked_at=self._loop.clock()))
+        try:
+            yield from self._read_pages(progress)
+        except RequestError as failure:
+            self._note_failure(progress, failure)
+            raise
+        for count, entry in enumerate(progress.raw, 1):
+            self._take(entry.body(), progress.listing, thorough=True)
             if not count % 200:
                 yield YieldPoint()
+        self._expiries = 0
+        return progress.listing
 
-    def _listed_entry(self, key: str, body: bytes, head: Head, population: int) -> Entry:
-        """The cached entry itself, if the object has not changed."""
-        cache, maker = self.cache, self._maker
-        if head.kind and head.api_version and head.kind != PARTIAL:
-            cache.kind = (head.api_version, head.kind)  # A CRD may call its lists anything.
-        entry = cache.objects.get(key)
-        if entry is not None and self._unchanged(entry, body, head):
-            return entry
-        return maker.entry(maker.shape(body, head, cache.kind), head, population)
+    def forget(self) -> None:
+        """Drop a listing under way, since the watch is about to move past it."""
+        self._progress = None
 
-    def _unchanged(self, entry: Entry, body: bytes, head: Head) -> bool:
-        meta = head.metadata
-        if entry.version != meta.resource_version or entry.uid != meta.uid:
-            return False
-        if entry.version and not self.cache.restored:
-            return True
-        return same_contents(entry, self._maker.shape(body, head, self.cache.kind))
+    def _read_pages(self, progress: _Progress) -> Steps[None]:
+        clock = self._loop.clock
+        size, grew = len(progress), clock()
+        while True:
+            yield from self._read_page(progress)
+            if not progress.token:
+                return
+            if hash(progress.token) in progress.tokens:
+                raise ProtocolError("a list repeated its continue token, so it would never end")
+            progress.tokens.add(hash(progress.token))
+            if len(progress) > size:
+                size, grew = len(progress), clock()
+            elif clock() >= max(self._loop.deadline, grew + LIST_GRACE):
+                raise RequestError(TimeoutError("a list kept sending pages with no objects"))
+
+    def _read_page(self, progress: _Progress) -> Steps[None]:
+        loop, reader = self._loop, PageReader()
+        params: dict[str, Any] = {}
+        # A collection that outlasts its continue tokens can only be read in one piece.
+        if self._page_size.limit and self._expiries < _EXPIRIES_BEFORE_ONE_PIECE:
+            params["limit"] = self._page_size.limit
+        if progress.token:
+            params["_continue"] = progress.token
+        elif progress.exact:
+            params.update(resource_version=progress.exact, resource_version_match="Exact")
+        progress.received = None
+        later_page = bool(progress.token) and not self.failures
+        origin = yield from loop.request("list", params, later_page=later_page)
+        self._cache.note_answer(origin, self._loop.clock())
+        progress.received = 0
+        while data := (yield from loop.read_page()):
+            if loop.policy.failure is None:
+                loop.stats.contact = loop.clock()
+            if batch := reader.feed(data):
+                yield from self._take_page(batch, progress)
+        page = reader.finish()
+        yield from self._take_page(page, progress)
+        if not progress.token:
+            progress.listing.version = page.metadata.resource_version or None
+        progress.token = page.metadata.token
+        self._page_size.arrived()
+        self.failures = self._cuts = self._unanswered = 0
+        self._cache.has_listed, self._cache.attended = True, loop.clock()
+
+    def _note_failure(self, progress: _Progress, failure: RequestError) -> None:
+        if progress.token and not self.failures:
+            self._loop.policy.count_request(self._loop.clock())
+        self.failures += 1
+        was_cut = progress.received is not None
+        self._cuts = self._cuts + 1 if was_cut else 0
+        if self._expiries >= _EXPIRIES_BEFORE_ONE_PIECE:
+            self._expiries = 1  # One piece does not work either, so go back to pages.
+        elif was_cut or failure.timed_out or (failure.code in _TOO_BIG and not failure.future):
+            self._page_size.failed(progress.received)
+        if not progress.token:
+            return
+        if failure.code == 410:
+            self._expiries += 1
+        elif not (failure.future or (failure.permanent and failure.code != 401)):
+            self._unanswered += not was_cut and not 400 <= failure.code < 500
+            progress.listing.spans_outage |= self._unanswered > 1
+            self._progress = progress
+
+    def _take_page(self, page: Page, progress: _Progress) -> Steps[None]:
+        cache, items = self._cache, page.items or ()
+        if cache.kind is None and page.kind.endswith("List") and not page.kind.startswith(PARTIAL):
+            cache.kind = (page.api_version, page.kind.removesuffix("List"))
+        for count, item in enumerate(items, 1):
+            if self._expiries:  # Decoding may be what outlasts the token, so it waits.
+                progress.raw.append(self._entries.raw(bytes(item), len(progress)))
+            else:
+                self._take(bytes(item), progress.listing, page.has_deep_item)
+            if not count % 200:
+                yield YieldPoint()
+        progress.received = (progress.received or 0) + len(items)
+
+    def _take(self, body: bytes, listing: Listing, thorough: bool) -> None:
+        try:
+            head = identify(body, self._loop.config.keep_labels, thorough)
+        except msgspec.ValidationError:
+            error = ProtocolError("a list held an item that is no API object")
+            raise RequestError(error) from None
+        key = key_of(head)
+        listing.objects[key] = self._entries.listed(key, body, head, len(listing.objects))

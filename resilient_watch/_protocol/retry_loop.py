@@ -5,12 +5,13 @@ import random
 from collections.abc import Callable
 from typing import Any
 
+from .._cache.origin import Origin
 from .config import Config
 from .errors import RequestError
-from .frames import MAX_LINE, loads
+from .frames import MAX_LINE, too_large
 from .retry_policy import RetryPolicy
 from .status import Stats
-from .steps import Open, Origin, Read, Steps, Target, Wait
+from .steps import Open, Read, Steps, Target, Wait
 
 _LIST_SECONDS = 65.0  # The server itself gives a list 60.
 LIST_GRACE = 2.0  # Past the deadline, the silence after which a listing counts as stalled.
@@ -23,119 +24,107 @@ class Finished(Exception):
 
 
 class RetryLoop:
-    """Repeats `_attempt` until the time is up. All time comes from the driver's `clock`."""
+    """Makes a state machine's requests, and repeats its attempts until the time is up.
+
+    All time comes from the driver's `clock`.
+    """
 
     def __init__(
-        self, config: Config, stats: Stats, clock: Callable[[], float], rng: random.Random
+        self,
+        config: Config,
+        stats: Stats,
+        clock: Callable[[], float],
+        rng: random.Random,
+        page_timeout: float = _LIST_SECONDS,
     ) -> None:
+        """A response that ends by itself may be silent for `page_timeout`, or the idle timeout."""
         self.config = config
         self.stats = stats
-        self.retries = RetryPolicy(config, stats, rng)
-        self._clock = clock
-        self._rng = rng
-        self._deadline = math.inf
+        self.clock = clock
+        self.policy = RetryPolicy(config, stats, rng)
+        self.deadline = math.inf
         self.streamed = False  # It has got as far as asking for a watch or a log.
+        self.heard = -math.inf  # When the server last sent something, or ended a response.
+        self._page_timeout = max(page_timeout, config.idle_timeout)
         self._drained = False
-        self._unauthorized = False
-        self._asked = math.inf  # When the request that awaits its headers was sent.
+        self._last_code = 0  # Of the failure that the next request retries.
+        self._answer_due = math.inf  # For the request that awaits its headers.
         stats.idle_timeout = config.idle_timeout
 
-    def run(self) -> Steps[None]:
+    def run(self, attempt: Callable[[], Steps[None]]) -> Steps[None]:
         """The steps of the stream. It raises only what the caller is to see."""
         if self.config.lifetime is not None:
-            self._deadline = self._clock() + self.config.lifetime
+            self.deadline = self.clock() + self.config.lifetime
         try:
-            while fault := (yield from self._attempt_until_fault()):
-                yield from self._recover(fault)
-            if self.retries.failure is not None:
-                raise self.retries.failure
+            while failure := (yield from self._attempt_until_failure(attempt)):
+                yield from self._recover(failure)
+            if self.policy.failure is not None:
+                raise self.policy.failure
         except Exception as error:
             self.stats.alive, self.stats.last_error = False, error
             raise
 
-    def failure(self) -> Exception | None:
+    def failure_now(self) -> Exception | None:
         """What to raise if time ran out now. For those who share this stream, on any thread."""
-        waited = self._clock() - self._asked
-        if self.retries.failure is None and waited >= _HEADERS_GRACE:
-            return RequestError.of_timeout(waited).error
-        return self.retries.failure
-
-    def _attempt(self) -> Steps[None]:
-        raise NotImplementedError
-
-    def _attempt_until_fault(self) -> Steps[RequestError | None]:
-        try:
-            while True:
-                yield from self._attempt()
-        except Finished:
-            return None
-        except RequestError as fault:
-            # Without its traceback, so that it does not keep half a listing alive.
-            return fault.with_traceback(None)
-        except Exception as error:
-            if self.config.retry_forever and self.stats.synced:
-                return RequestError(error)
-            raise
-
-    def _recover(self, fault: RequestError) -> Steps[None]:
-        now = self._clock()
-        if now >= self._deadline or (pause := self.retries.failed(fault, now)) is None:
-            raise fault.error
-        self._unauthorized = fault.code == 401
-        if self.config.on_error is not None:
-            self.config.on_error(fault.error)
-        yield self.wait(pause)
+        overdue = self.clock() - self._answer_due
+        if self.policy.failure is None and overdue >= 0:
+            return RequestError.of_timeout(overdue + _HEADERS_GRACE).error
+        return self.policy.failure
 
     def wait(self, seconds: float) -> Wait:
-        return Wait(max(min(seconds, self._deadline - self._clock()), 0.0))
+        return Wait(max(min(seconds, self.deadline - self.clock()), 0.0))
 
     def within_deadline(self, seconds: float, grace: float) -> float:
-        return min(seconds, max(self._deadline - self._clock(), grace))
+        return min(seconds, max(self.deadline - self.clock(), grace))
 
     def request(
         self,
         target: Target,
         params: dict[str, Any],
-        patience: float | None = None,
+        read_timeout: float | None = None,
+        *,
         later_page: bool = False,
+        grace: float = _HEADERS_GRACE,
     ) -> Steps[Origin]:
-        """Start a request; `patience` is given for one whose response need never end.
+        """Start a request. One whose response need never end has a `read_timeout`, and may take
+        `grace` seconds to be answered even if that passes the deadline.
 
-        The deadline stops neither a stream's first look at the server nor a listing's later pages.
+        The deadline stops neither a stream's first request nor a listing's later pages.
         """
-        retries = self.retries
+        policy = self.policy
         if not later_page:
             # A page leaves room for the next, which is never held back but may fail.
-            if (pause := retries.throttle(self._clock(), 2 if target == "list" else 1)) > 0:
+            if (pause := policy.throttle(self.clock(), 2 if target == "list" else 1)) > 0:
                 yield self.wait(pause)
-            first_look = not (patience or self.streamed or retries.failures or retries.setbacks)
-            if self._clock() >= self._deadline and not first_look:
+            is_first = not (read_timeout or self.streamed or policy.failures or policy.setbacks)
+            if self.clock() >= self.deadline and not is_first:
                 raise Finished
-        self.streamed |= bool(patience)
-        timeout = self.within_deadline(patience, _HEADERS_GRACE) if patience else self._patience()
-        self._asked = self._clock()
-        reply = yield Open(target, params, timeout, self._unauthorized)
-        self._unauthorized, self._asked = False, math.inf
+        self.streamed |= bool(read_timeout)
+        if read_timeout:
+            timeout = self.within_deadline(read_timeout, grace)
+        else:
+            timeout = self.within_deadline(self._page_timeout, LIST_GRACE)
+        self._answer_due = self.clock() + grace
+        reply = yield Open(target, params, timeout, self._last_code == 401)
+        self._last_code, self._answer_due = 0, math.inf
         if not later_page:  # Only now, since a request may reach the server long after its start.
-            retries.count_request(self._clock())
+            policy.count_request(self.clock())
         if isinstance(reply, Origin):
             self.stats.reached = True
-            if patience:
-                retries.accepted(self._clock())
+            if read_timeout:
+                self.heard = self.clock()
+                policy.accepted(self.heard)
             return reply
         if isinstance(reply, RequestError) and reply.code:
             self.stats.reached = True
         raise reply
 
-    def _patience(self) -> float:
-        """For a response that ends by itself."""
-        return self.within_deadline(max(_LIST_SECONDS, self.config.idle_timeout), LIST_GRACE)
-
     def read_page(self) -> Steps[bytes]:
         """Read from a response that ends by itself, for as long as it keeps arriving."""
-        reply = yield Read(self._patience())
+        reply = yield Read(self.within_deadline(self._page_timeout, LIST_GRACE))
         if not isinstance(reply, bytes):
             raise reply
+        self.heard = self.clock()
         return reply
 
     def fetch(self, target: Target) -> Steps[tuple[Origin, bytes]]:
@@ -144,34 +133,60 @@ class RetryLoop:
         body = bytearray()
         while data := (yield from self.read_page()):
             body += data
+            if len(body) > MAX_LINE:
+                raise too_large("an answer")
         return origin, bytes(body)
 
-    def fetch_json(self, target: Target) -> Steps[tuple[Origin, Any]]:
-        origin, body = yield from self.fetch(target)
-        try:
-            return origin, loads(body)
-        except ValueError as error:
-            raise RequestError(error) from None
-
-    def read_stream(self, patience: float) -> Steps[bytes]:
+    def read_stream(self, read_timeout: float) -> Steps[bytes]:
         """Read from a response that need never end. Raises `Finished` at the deadline."""
-        left = self._deadline - self._clock()
+        left = self.deadline - self.clock()
         if left <= 0:
             return (yield from self._drain())
-        reply = yield Read(patience if patience < left else left)
+        reply = yield Read(read_timeout if read_timeout < left else left)
         if isinstance(reply, bytes):
+            self.heard = self.clock()
             return reply
-        if isinstance(reply, RequestError) and reply.timed_out and left <= patience:
+        if isinstance(reply, RequestError) and reply.timed_out and left <= read_timeout:
             raise Finished
         raise reply
 
+    def _attempt_until_failure(
+        self, attempt: Callable[[], Steps[None]]
+    ) -> Steps[RequestError | None]:
+        try:
+            while True:
+                yield from attempt()
+        except Finished:
+            return None
+        except RequestError as failure:
+            # Without its traceback, so that it does not keep half a listing alive.
+            return failure.with_traceback(None)
+        except Exception as error:
+            if self.config.retry_forever and self.stats.synced:
+                return RequestError(error)
+            raise
+
+    def _recover(self, failure: RequestError) -> Steps[None]:
+        now, self.policy.failure = self.clock(), failure.error
+        if now >= self.deadline or (pause := self.policy.failed(failure, now)) is None:
+            raise failure.error
+        self._last_code = failure.code
+        if self.config.on_error is not None:
+            self.config.on_error(failure.error)
+        yield self.wait(pause)
+
     def _drain(self) -> Steps[bytes]:
-        """Take, once and at once, all that arrived while a slow caller let the deadline pass."""
+        """The deadline passed while the caller was busy. Take what has arrived, only once."""
         backlog = bytearray()
-        until = self._clock() + _DRAIN_SECONDS
-        while not self._drained and self._clock() < until and len(backlog) < MAX_LINE // 2:
+        until = self.clock() + _DRAIN_SECONDS
+        while not self._drained and self.clock() < until and len(backlog) < MAX_LINE // 2:
             reply = yield Read(_DRAIN_SILENCE)
-            if not isinstance(reply, bytes) or not reply:
+            if isinstance(reply, RequestError):
+                break
+            if not isinstance(reply, bytes):
+                raise reply
+            self.heard = self.clock()
+            if not reply:
                 break
             backlog += reply
         self._drained = True

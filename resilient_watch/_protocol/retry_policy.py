@@ -66,13 +66,13 @@ class RetryPolicy:
         self._flapping = False
         self._recovered(now)
 
-    def setback(self, now: float) -> float:
+    def setback(self, now: float, error: Exception) -> float:
         """History was lost, or a watch closed at once. Returns the seconds to wait."""
         self._close(now)
         self.setbacks += 1
         if self.setbacks == 1:
             return 0.0
-        return self._backoff(_state(self.setbacks, now, now, None))
+        return self._backoff(_state(self.setbacks, now, now, error))
 
     def failed(self, fault: RequestError, now: float) -> float | None:
         """Returns the seconds to wait, or None if the error is to be raised."""
@@ -157,12 +157,9 @@ def _release_frames(error: Exception | None) -> None:
         cause.__traceback__ = None
 
 
-def _state(attempt: int, start: float, now: float, error: Exception | None) -> RetryCallState:
+def _state(attempt: int, start: float, now: float, error: Exception) -> RetryCallState:
     """What a tenacity strategy expects to be shown, on our clock."""
     state = RetryCallState(None, None, (), {})  # type: ignore[arg-type]
-    if error is None:
-        state.set_result(None)
-    else:
-        state.set_exception((type(error), error, error.__traceback__))
+    state.set_exception((type(error), error, error.__traceback__))
     state.attempt_number, state.start_time, state.outcome_timestamp = attempt, start, now
     return state

@@ -1,7 +1,8 @@
 """How a stream is doing."""
 
+import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 from .._cache.cache import SYNCED, Change
 
@@ -36,6 +37,15 @@ class Status:
     """How many listings followed lost history."""
 
 
+class Proxy(enum.Enum):
+    """Whether a proxy holds back the answer to a watch until that ends."""
+
+    UNKNOWN = enum.auto()
+    NONE = enum.auto()
+    SUSPECTED = enum.auto()
+    BUFFERS = enum.auto()
+
+
 @dataclass(slots=True)
 class Stats:
     """The live figures behind a `Status`. Only the stream's own thread writes them."""
@@ -46,6 +56,7 @@ class Stats:
     contact: float | None = None
     on_trial_since: float | None = None  # When a watch was accepted, if its like have failed.
     idle_timeout: float = 0.0
+    proxy: Proxy = Proxy.UNKNOWN
     last_error: Exception | None = None
     events: int = 0
     retries: int = 0
@@ -56,6 +67,12 @@ class Stats:
             self.events += 1
         elif change.type == SYNCED:
             self.synced = True
+
+    def adopt(self, shared: "Stats") -> None:
+        """Take the figures of a shared watch, except those that are each stream's own."""
+        for field in fields(self):
+            if field.name not in ("synced", "events"):
+                setattr(self, field.name, getattr(shared, field.name))
 
     def snapshot(self, now: float, objects: int) -> Status:
         contact, trial = self.contact, self.on_trial_since

@@ -7,10 +7,11 @@ comes back as a reply too, as it is; every other failure comes back as a `Reques
 
 import re
 from collections.abc import Callable, Generator
-from typing import Any, Literal, NamedTuple, TypeVar
-from urllib.parse import parse_qsl, urlsplit
+from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
+
+from .._cache.origin import Origin as Origin
 
 T = TypeVar("T")
 Steps = Generator[Any, Any, T]
@@ -53,10 +54,6 @@ class Call(Step):
     function: Callable[[], Any]
 
 
-class Join(Step):
-    """Subscribe to the shared watch of this query. The reply is its hub and our mailbox."""
-
-
 class Dispatch(Step):
     """Start `step` on one of several lines. The reply is the next to finish: (index, reply).
 
@@ -69,25 +66,6 @@ class Dispatch(Step):
 
 class YieldPoint(Step):
     """A point in a long computation at which the driver may stop, or let other tasks run."""
-
-
-class Origin(NamedTuple):
-    """What a request asked about, whichever function made it."""
-
-    server: str
-    path: str
-    selectors: tuple[tuple[str, str], ...]
-
-    @classmethod
-    def of(cls, url: str) -> "Origin":
-        parts = urlsplit(url)
-        selectors = sorted(pair for pair in parse_qsl(parts.query) if pair[0].endswith("Selector"))
-        server = f"{parts.hostname}:{parts.port or (443 if parts.scheme == 'https' else 80)}"
-        return cls(server, parts.path, tuple(selectors))
-
-    @property
-    def plural(self) -> str:
-        return self.path.rpartition("/")[2]
 
 
 def group_url(collection: str) -> str:

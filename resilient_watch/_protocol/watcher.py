@@ -1,42 +1,59 @@
 """The state machine of a watch: list or watch, from where, and what has changed.
 
-Each attempt goes through the same stages, and skips those that it does not need:
-
-    probe      after a failure or a long absence: has the server still reached our position?
-    baseline   for a version from the caller: fill the cache, quietly
-    list       if the cache is adrift: read every page, then yield the difference
-    watch      from the position; or from nothing, for a role that may not list
+Each `Phase` has one method, which returns the next phase. docs/architecture.md has the diagram.
 
 Invariants:
 
-- The machine never moves the position or the cache past what the caller was told. It yields a
-  `Change`, and the driver commits it before asking for the next step.
+- The watcher never moves the position or the objects past what the consumer was told. It yields a
+  `Change`, and the consumer commits it before asking for the next step.
 - The position is a list's version or a live event's, never that of an object in a listing.
 - Nothing is inferred from a listing until it is known to be complete.
 """
 
-import math
+import enum
 import random
 from collections import deque
-from collections.abc import Callable, Collection
-from typing import Any
+from collections.abc import Callable
 
-from .._cache.cache import ADDED, BOOKMARK, DELETED, MODIFIED, SYNCED, Cache, Change
-from .._cache.compression import Entry
+from .._cache import diff
+from .._cache.cache import ADDED, BOOKMARK, SYNCED, Cache, Change, Listing, Needs, OtherQuery
+from .._cache.versions import is_after, is_ordered
 from .config import Config
-from .entries import PARTIAL, key_of, name_kind
-from .errors import RequestError, dig
-from .frames import Head, Lines, dumps, loads, parse_event
-from .lister import TRIES, Lister, Listing, OtherQuery
+from .entries import EntryMaker, key_of
+from .errors import ProtocolError, RequestError
+from .frames import WatchEvent, parse_event
+from .lister import Lister
+from .listings import Listings, allowed_lag, passes_check, unchanged_since
+from .live import LiveEvents
+from .retry_loop import Finished, RetryLoop
 from .retry_policy import logger
-from .status import PROOF_SECONDS, Stats
-from .steps import Steps, YieldPoint
+from .status import Stats
+from .steps import Steps
+from .watch_request import SHORT_WATCH, WatchRequest
 
-_LONGEST_WATCH = 600
-_BREATH = 2000  # Objects compared between two `YieldPoint` steps.
+_TRIES = 3  # Of one approach, before another is taken.
+_OUTAGE_SECONDS = 2.0  # No restore of etcd is quicker.
 
 
-class Watcher(Lister):
+class Phase(enum.Enum):
+    DISCOVER = "discover"  # For metadata_only: learn the name of the kind.
+    BASELINE = "baseline"  # Fill the cache, quietly, as of the caller's starting point.
+    LIST = "list"  # Read every page, and deliver the difference from the cache.
+    WATCH = "watch"  # Deliver each change after the position.
+    PROBE = "probe"  # After a broken connection: is the server still at or past the position?
+    CHECK = "check"  # After an outage: take a listing, to compare the cache with.
+    CATCH_UP = "catch_up"  # Watch briefly, until the cache can be compared with that listing.
+    OPENING = "opening"  # For a role that may not list: a watch's opening events stand in.
+    UNVERSIONED = "unversioned"  # Watch a server that gives no version to resume from.
+
+
+def new_cache(config: Config) -> Cache:
+    if config.version is None and config.initial_events is not False:
+        return Cache(config.dedup)
+    return Cache.starting_at(config.version, config.dedup)
+
+
+class Watcher:
     def __init__(
         self,
         config: Config,
@@ -45,291 +62,371 @@ class Watcher(Lister):
         clock: Callable[[], float],
         rng: random.Random,
     ) -> None:
-        """`cache` is new, or a copy of the one that an earlier stream left."""
-        super().__init__(config, cache, stats, clock, rng)
-        self._empty_closes: deque[str | None] = deque(maxlen=TRIES)  # The position of each.
-        self._opening_seconds = 0
-        self._baseline_error: RequestError | None = None
-        self._unannounced: set[str] = set()  # Cached by an earlier stream, and due as ADDED.
-        self._replaying = config.version is None  # Additions are expected, not inferred.
-        self._baseline_wanted = False
-        if config.version is None and config.initial_events is not False:
-            self._unannounced = set(cache.objects)
-            # With no position there is no probe, so equal versions are not taken on trust.
-            cache.position, cache.adrift, cache.restored = None, True, bool(cache.objects)
-        elif config.version is None or config.version != cache.position:
-            self._start_afresh()
+        """`cache` is from `new_cache`, or is one that an earlier stream left."""
+        self.config, self.cache, self.stats = config, cache, stats
+        self.loop = RetryLoop(config, stats, clock, rng)
+        self._clock = clock
+        self.request = WatchRequest(self.loop, cache, rng)
+        self._entries = EntryMaker(config, cache)
+        self._lister = Lister(self.loop, cache, self._entries)
+        self._live = LiveEvents(cache, self._entries)
+        self._listings = Listings(config, cache, stats)
+        self._parse = None if self._entries.reshapes else config.parse
+        self._strikes: deque[str | None] = deque(maxlen=_TRIES)  # Positions that failed at once.
+        self._opening_seconds = 0  # Of the last watch whose opening events may have been cut short.
+        self._sends_opening = False  # The server is known to open a watch with every object.
+        self._untried: str | None = None  # The caller's version, until a watch from it has worked.
+        self._bad_version: RequestError | None = None  # What a list said about that version.
+        self.phase = self._first_phase()
+
+    @property
+    def failure(self) -> Exception | None:
+        """Of the server or the connection, unless it has been overcome."""
+        return self.loop.policy.failure
+
+    @property
+    def in_good_health(self) -> bool:
+        return self.request.in_good_health
+
+    def run(self) -> Steps[None]:
+        return self.loop.run(self._attempt)
 
     def commit(self, change: Change) -> None:
-        """Note that the caller is being handed `change`."""
+        """Note that the consumer is being handed `change`."""
         self.cache.commit(change)
         self.stats.count(change)
 
-    def _start_afresh(self) -> None:
-        config = self.config
-        self.cache.restart(config.version)
-        self._unannounced.clear()
-        self._listing = Listing()
-        if config.version is None:
-            self._baseline_wanted = config.initial_events is False
-        else:
-            self._baseline_wanted = config.dedup
+    # Transitions.
 
     def _attempt(self) -> Steps[None]:
-        cache = self.cache
-        cache.unsure |= self._was_away()
         try:
-            if self._kind_wanted:
-                yield from self._unless_refused(self._discover())
-            if cache.unsure and cache.position and not self._listing.token:
-                yield from self._unless_refused(self._probe(cache.position))
-            if self._baseline_wanted:
-                self._baseline_error = yield from self._unless_refused(self._baseline())
-            if cache.adrift:
-                yield from self._list()
-                if not cache.adrift and self._was_away():
-                    return
-            yield from self._watch()
+            self.phase = yield from getattr(self, f"_{self.phase.value}")()
         except OtherQuery:
-            self._start_afresh()
-        except RequestError as fault:
-            if fault.code != 410:
-                cache.unsure = True
+            self.cache.become(new_cache(self.config))
+            self.phase = self._first_phase()
+        except RequestError as failure:
+            if failure.code != 410:
+                self._note_failure(failure)
                 raise
-            self._lose_history()
-            yield self.wait(self.retries.setback(self._clock()))
+            yield from self._expired(failure)
+        except Finished:
+            raise
+        except Exception as error:  # It is retried only with `retry_forever`.
+            self._note_failure(RequestError(error))
+            raise
 
-    def _was_away(self) -> bool:
-        """Whether the caller has kept us so long that an outage could have passed unseen."""
-        return self._clock() - self.cache.answered > self.stats.idle_timeout
+    def _first_phase(self) -> Phase:
+        self.request.close()
+        if self.config.metadata_only and self.config.private and self.cache.kind is None:
+            return Phase.DISCOVER
+        return self._next_phase()
 
-    def _lose_history(self) -> None:
-        self.cache.adrift = True
-        self._baseline_wanted = False
-        self._empty_closes.clear()
+    def _next_phase(self) -> Phase:
+        """What the cache needs now."""
+        if self._absence() > self.config.idle_timeout:  # As after a slow loop body.
+            self.cache.require(Needs.CHECK)
+        if self.cache.needs is Needs.NOTHING:
+            return self._watching()
+        return Phase[self.cache.needs.name]
 
-    # Requests that help, but that the watch can do without.
+    def _watching(self) -> Phase:
+        return Phase.WATCH if self.cache.check is None else Phase.CATCH_UP
 
-    def _unless_refused(self, steps: Steps[None]) -> Steps[RequestError | None]:
-        try:
-            yield from steps
-        except RequestError as fault:
-            keeps_failing = fault.code and not fault.retry_after and self.retries.failures >= TRIES
-            if fault.future:
-                self.cache.restored = True
-                self._lose_history()
-            elif fault.code in (0, 401) or not (
-                fault.permanent or fault.code == 410 or keeps_failing
-            ):
-                raise
-            self._listing = Listing()
-            return fault.with_traceback(None)
-        return None
+    def _absence(self) -> float:
+        """For how long the server could have been down without our knowing."""
+        return self._clock() - self.cache.attended
 
-    def _baseline(self) -> Steps[None]:
-        """Fill the cache with what the caller is taken to know already."""
+    def _note_failure(self, failure: RequestError) -> None:
         cache = self.cache
-        listing = yield from self._read_listing(cache.position)
-        self._baseline_wanted = False
-        if listing.version and cache.position in (None, listing.version):
-            if cache.caching:
-                cache.objects = listing.objects
-            cache.complete, self._replaying = True, False
-            yield Change(SYNCED, position=listing.version)
+        if self.request.is_open:
+            self._untried = None
+        self.request.close()
+        if self.phase is Phase.PROBE:
+            cache.require(Needs.CHECK)  # The first retry has failed too.
+        elif 400 <= failure.code < 500 and self._absence() < _OUTAGE_SECONDS:
+            cache.attended = self._clock()  # A server that refuses or throttles is up.
+        else:
+            cache.require(Needs.PROBE)
+        if self.phase is not Phase.DISCOVER:
+            self.phase = self._next_phase()
 
-    # Listing.
+    def _expired(self, failure: RequestError) -> Steps[None]:
+        """A 410: of a watch's position, or of a list's continue token."""
+        if self.phase in (Phase.WATCH, Phase.CATCH_UP):
+            self._lose_history(failure)
+        self.request.close()
+        self.phase = self._next_phase()
+        yield self.loop.wait(self.loop.policy.setback(self._clock(), failure.error))
 
-    def _list(self) -> Steps[None]:
-        try:
-            listing = yield from self._read_listing(None)
-        except RequestError as fault:
-            if fault.code != 403:
-                raise
-            return  # The cache stays adrift, and the watch's opening events stand in.
-        self.retries.failure = None
-        self.stats.contact = self._clock()
-        self._baseline_wanted = False
-
-        cached = self.cache.objects
-        changes: list[Change] = []
-        yield from self._vanished(listing.objects, changes)
-        for count, (key, entry) in enumerate(listing.objects.items(), 1):
-            old = cached.get(key)
-            if old is not entry or self._unannounced:
-                changes += self._compare(key, entry, old)
-            if not count % _BREATH:
-                yield YieldPoint()
-        version = listing.version
-        del listing
-        deletions = [change for change in changes if change.type == DELETED]
-        changes = deletions + [change for change in changes if change.type != DELETED]
-        if changes:
-            changes[-1].position = version
-        self._note_complete()
-        for change in changes:
-            change.listed = True
-            yield change
-        yield from self._end_listing(version)
-
-    def _compare(self, key: str, entry: Entry, old: Entry | None) -> list[Change]:
-        """The changes that bring the caller from `old` to a listed `entry`."""
-        added = Change(ADDED, key, entry, inferred=not self._replaying)
-        if old is None:
-            return [added]
-        if old.uid != entry.uid:
-            return [Change(DELETED, key, old, old, inferred=True), added]
-        if key in self._unannounced:
-            return [added]
-        return [] if old is entry else [Change(MODIFIED, key, entry, old, inferred=True)]
-
-    def _vanished(self, present: Collection[str], changes: list[Change]) -> Steps[None]:
-        for count, (key, old) in enumerate(self.cache.objects.items(), 1):
-            if key not in present:
-                changes.append(Change(DELETED, key, old, old, inferred=True))
-            if not count % _BREATH:
-                yield YieldPoint()
-
-    def _note_complete(self) -> None:
-        if self.config.version and self.config.dedup and not self.cache.complete:
+    def _lose_history(self, failure: RequestError | None = None) -> None:
+        cache, config = self.cache, self.config
+        has_baseline = cache.complete or (cache.check is not None and self._untried is None)
+        if self._untried is not None:
+            cache.objects = {}  # Nothing shows that the caller knows them.
+        if cache.needs is not Needs.NOTHING:
+            cache.check = None  # It is from before the doubt arose.
+        cache.needs, self._untried = Needs.LIST, None
+        self._strikes.clear()
+        if has_baseline or not config.version:
+            return
+        if failure is not None and config.on_error is not None:
+            self.loop.policy.failure = failure.error
+            config.on_error(failure.error)
+            self.loop.policy.failure = None
+        if config.dedup:
             logger.warning(
                 "%s lost its history before it had a baseline: current objects will arrive as "
                 "ADDED, and deletions of objects that it never saw cannot be known",
-                self.config.name,
+                config.name,
             )
-        self.cache.complete = True
-        self.stats.relists += not self._replaying
-        self._unannounced.clear()
-        self._opening_seconds = 0
 
-    def _end_listing(self, version: str | None) -> Steps[None]:
-        first, self._replaying = self._replaying, False
-        yield Change(SYNCED, position=version)
-        if first and version and self.config.initial_events:
-            api_version, kind = self.cache.kind or ("", "")
-            annotations = {"k8s.io/initial-events-end": "true"}
-            metadata = {"resourceVersion": version, "annotations": annotations}
-            body = dumps({"kind": kind, "apiVersion": api_version, "metadata": metadata})
-            yield Change(BOOKMARK, position=version, body=body)
-
-    # Watching.
-
-    def _watch(self) -> Steps[None]:
-        cache, retries = self.cache, self.retries
-        seen: set[str] | None = set() if cache.adrift else None
-        seconds, patience = self._watch_times(opening=cache.adrift)
-        params: dict[str, Any] = {"watch": True, "allow_watch_bookmarks": True}
-        params["timeout_seconds"] = seconds = math.ceil(self.within_deadline(seconds, 1))
-        if not cache.adrift:
-            params["resource_version"] = cache.position
-        try:
-            self._note_answer((yield from self.request("watch", params, patience)))
-        except RequestError as fault:
-            # A malformed version is a 500 to a watch, and only the list said what is wrong.
-            refused = self._baseline_error
-            if refused and refused.code == 400 and fault.code == 500:
-                raise refused from None
-            raise
-        accepted, empty = self._clock(), True
-        self._baseline_wanted = self._kind_wanted = False
-        self._baseline_error = None
-        if seen is not None:
-            self._opening_seconds = seconds
-        elif not self.stats.synced:
-            yield Change(SYNCED, position=cache.position)
-
-        lines, parse = Lines(), None if self._maker.reshapes else self.config.parse
-        data = b"\n"
-        while data:
-            data = yield from self.read_stream(patience)
-            for line in lines.feed(data) if data else [lines.take_rest()]:
-                if not line or line.isspace():
-                    continue
-                name, body, head, document = parse_event(line, parse)
-                if head is None:
-                    raise self._error_event(document)
-                if seen is not None:
-                    if name == ADDED:
-                        yield from self._opening_event(body, head, seen)
-                        empty = False
-                        continue
-                    yield from self._end_opening(seen)
-                change = self._live(name, body, head, document)
-                if change is None:
-                    continue
-                retries.proved(self._clock())
-                empty = False
-                old = change.old
-                if old is not None and old.uid != head.metadata.uid:
-                    yield Change(DELETED, change.key, old, old, inferred=True)
-                    change.old = None
-                yield change
-                if seen is not None:
-                    seen = None
-                    yield from self._end_listing(change.position)
-
-        now = self._clock()
-        if now - accepted >= min(PROOF_SECONDS, seconds / 2) or (not empty and seen is None):
-            retries.proved(now)
-            self._empty_closes.clear()
-            return
-        # Some proxies answer an expired version in this way, for ever.
-        cache.unsure = True
-        self._empty_closes.append(cache.position)
-        if self._empty_closes.count(cache.position) == TRIES:
+    def _strike(self) -> None:
+        """A watch failed in a way that may be tied to its position."""
+        self._strikes.append(self.cache.position)
+        if self._strikes.count(self.cache.position) == _TRIES:
             self._lose_history()
-        yield self.wait(retries.setback(now))
 
-    def _watch_times(self, opening: bool) -> tuple[int, float]:
-        """When the server is to end the watch, and after how long a silence we will.
+    def _can_do_without(self, failure: RequestError) -> bool:
+        """Whether to watch without a request that only helps, now that it has failed."""
+        if failure.code in (0, 401):
+            return self._lister.is_hopeless
+        tries = self.loop.policy.failures + self.loop.policy.setbacks
+        return failure.permanent or (tries >= _TRIES and not failure.retry_after)
 
-        We stop short of the limit, so that a dead watch is not just noticed but replaced in time.
-        """
-        limit = self.config.idle_timeout
-        seconds = max(int(limit * self._rng.uniform(0.65, 0.8)), 1)
-        if opening and self._opening_seconds:
-            # The opening events of a large collection may need longer than any watch so far.
-            longer = min(2 * self._opening_seconds, max(_LONGEST_WATCH, seconds))
-            limit += max(longer - seconds, 0)
-            seconds = longer
-        self.stats.idle_timeout = limit
-        return seconds, limit - self.config.idle_timeout / 10
+    # The phases that list.
 
-    def _error_event(self, status: Any) -> RequestError:
-        code = dig(status, "code")
-        code = code if isinstance(code, int) and code else 500
-        reason = f"{dig(status, 'reason')}: {dig(status, 'message')}"
-        return RequestError(self.config.api_error(code, reason), code, status)
+    def _discover(self) -> Steps[Phase]:
+        try:
+            yield from self._lister.discover_kind()
+        except RequestError as failure:
+            if not self._can_do_without(failure):
+                raise
+        return self._next_phase()
 
-    def _live(self, name: str, body: bytes, head: Head, document: Any) -> Change | None:
-        cache, maker = self.cache, self._maker
-        version = head.metadata.resource_version or None
-        if name == BOOKMARK:
-            if head.kind == PARTIAL:
-                name_kind(document := loads(body), cache.kind)
-                body = dumps(document)
-            return Change(BOOKMARK, position=version or cache.position, body=body)
-        key = key_of(head)
-        old = cache.objects.get(key)
-        if old is not None and version and old.version == version and name != DELETED:
-            return None  # A replay.
-        if maker.reshapes:
-            body = maker.shape(body, head, cache.kind)
-        entry = maker.entry(body, head, len(cache.objects)) if cache.caching else None
-        return Change(name, key, entry, old, version, body, document)
+    def _baseline(self) -> Steps[Phase]:
+        cache = self.cache
+        try:
+            listing = yield from self._read_baseline()
+        except RequestError as failure:
+            if not self._can_do_without(failure):
+                raise
+            self._bad_version = failure if failure.code == 400 else None
+            cache.needs = Needs.LIST if cache.position is None else Needs.NOTHING
+            return self._next_phase()
+        cache.needs, self._untried = Needs.NOTHING, None
+        if cache.position in (None, listing.version):
+            cache.objects, cache.complete = listing.objects if cache.keeps_objects else {}, True
+            yield Change(SYNCED, position=listing.version)
+        elif is_after(cache.position, listing.version):
+            cache.check, self._untried = listing, cache.position
+            self._lose_history()
+        elif is_after(listing.version, cache.position):
+            # The caller knows what is unchanged since its version, and the watch brings the rest.
+            cache.check, self._untried = listing, cache.position
+            cache.objects = unchanged_since(cache.position, listing)
+        return self._after(listing)
 
-    # A watch without a version opens with every object. For a role that may not list, that is
-    # the listing: complete only once something other than an addition follows it.
+    def _read_baseline(self) -> Steps[Listing]:
+        """As of the caller's version or, if the server cannot list that, as of now."""
+        if self.cache.position is not None and self._untried is None:
+            try:
+                return (yield from self._lister.read(self.cache.position))
+            except RequestError as failure:
+                if failure.code != 410 and not failure.future:
+                    raise
+            self._untried = self.cache.position
+        return (yield from self._lister.read())
 
-    def _opening_event(self, body: bytes, head: Head, seen: set[str]) -> Steps[None]:
-        key = key_of(head)
-        entry = self._listed_entry(key, body, head, len(seen))
-        seen.add(key)
-        self.stats.contact = self._clock()
-        yield from self._compare(key, entry, self.cache.objects.get(key))
-        self._unannounced.discard(key)
+    def _list(self) -> Steps[Phase]:
+        cache = self.cache
+        listing, cache.check = cache.check, None
+        try:
+            if listing is None:
+                listing = yield from self._lister.read()
+        except RequestError as failure:
+            if failure.code != 403 and not self._lister.is_hopeless:
+                raise
+            return Phase.OPENING
+        self.loop.policy.failure, self.stats.contact = None, self._clock()
+        self._opening_seconds = 0
+        yield from self._listings.deliver(listing)
+        return self._after(listing)
 
-    def _end_opening(self, seen: set[str]) -> Steps[None]:
-        changes: list[Change] = []
-        yield from self._vanished(seen, changes)
-        self._note_complete()
-        yield from changes
+    def _after(self, listing: Listing) -> Phase:
+        if self.cache.safe_position is None and listing.version is None:
+            return Phase.UNVERSIONED
+        phase = self._next_phase()
+        if listing.spans_outage:
+            self.cache.require(Needs.CHECK)  # At the next renewal.
+        return phase
+
+    def _probe(self) -> Steps[Phase]:
+        cache, attended = self.cache, self.cache.attended
+        try:
+            version = yield from self._lister.read_version()
+        except RequestError as failure:
+            if failure.code != 403 or cache.has_listed:
+                raise
+            version = None
+        already_checked = cache.check is not None and self.loop.policy.failures > 1
+        if cache.is_ahead_of(version):
+            self._lose_history()
+        elif self._clock() - attended >= _OUTAGE_SECONDS and not already_checked:
+            cache.needs = Needs.CHECK
+        else:
+            cache.needs = Needs.NOTHING
+        return self._next_phase()
+
+    def _check(self) -> Steps[Phase]:
+        cache = self.cache
+        has_objects = cache.keeps_objects and (cache.complete or cache.check is not None)
+        if not (has_objects and is_ordered(cache.position)):
+            return (yield from self._check_version())
+        try:
+            listing = yield from self._lister.read()
+        except RequestError as failure:
+            if not self._can_do_without(failure):
+                raise
+            if failure.code == 403 and not cache.has_listed:
+                return Phase.CATCH_UP
+            return self._watching()  # The check is tried again at the next renewal.
+        cache.needs, cache.check, cache.check_seconds = Needs.NOTHING, listing, 0.0
+        if not is_ordered(listing.version) or cache.is_ahead_of(listing.version):
+            self._lose_history()
+        return self._after(listing)
+
+    def _check_version(self) -> Steps[Phase]:
+        """With no objects to compare, the server's version is all that can be checked."""
+        version = None
+        try:
+            version = yield from self._lister.read_version()
+        except RequestError as failure:
+            if not self._can_do_without(failure):
+                raise
+        self.cache.needs = Needs.NOTHING
+        if self.cache.is_ahead_of(version):
+            self._lose_history()
+        return self._next_phase()
+
+    # The phases that watch.
+
+    def _watch(self) -> Steps[Phase]:
+        if not self.request.is_open:
+            yield from self._open(self.cache.position, self.request.usual_seconds())
+        yield from self._follow()
+        return self._next_phase()
+
+    def _catch_up(self) -> Steps[Phase]:
+        cache, request = self.cache, self.request
+        if cache.check is None:  # The role may not list, so it catches up and then opens anew.
+            yield from self._open(cache.position, SHORT_WATCH)
+            if (yield from self._follow()):
+                cache.require(Needs.LIST)
+            return self._next_phase()
+        changes = yield from self._listings.difference(cache.check)
+        if cache.check_seconds >= allowed_lag(cache, changes):
+            yield from self._listings.end_check()
+            return self._next_phase()
+        yield from self._open(cache.position, SHORT_WATCH if changes else request.usual_seconds())
+        if (yield from self._follow()):
+            cache.check_seconds += request.seconds
+        return self._next_phase()
+
+    def _opening(self) -> Steps[Phase]:
+        """Only an event other than ADDED proves that all the opening events have come."""
+        cache, request, seen = self.cache, self.request, set[str]()
+        yield from self._open(None, request.longer_than(self._opening_seconds))
+        self._opening_seconds = request.seconds
+        while (yield from request.read()):
+            event = self._next_event()
+            if event.type != ADDED:
+                return (yield from self._end_opening(event, seen))
+            key = key_of(event.head)
+            self._sends_opening |= key in cache.objects or request.is_prompt
+            entry = self._entries.listed(key, event.body, event.head, len(seen))
+            seen.add(key)
+            self.stats.contact = self._clock()
+            yield from diff.compare(cache, key, entry)
+        yield from self._closed(brought_news=False)
+        return self._next_phase()
+
+    def _end_opening(self, event: WatchEvent, seen: set[str]) -> Steps[Phase]:
+        cache, is_first = self.cache, self.cache.replay is not None
+        self.loop.policy.proved(self._clock())
+        self._opening_seconds = 0
+        deletions = yield from self._listings.vanished(seen)
+        if deletions and not (self._sends_opening or event.type == BOOKMARK):
+            yield from self._live.without_position(event)
+            return Phase.UNVERSIONED
+        yield from deletions
+        cache.complete = True
+        self.stats.relists += not is_first
+        yield from self._live.changes(event)
+        yield from self._listings.end(cache.safe_position, self.request.sent, is_first)
+        yield from self._follow(brought_news=True)
+        return self._next_phase()
+
+    def _unversioned(self) -> Steps[Phase]:
+        """Its events give no position, so each such watch is followed by a new listing."""
+        if not self.request.is_open:
+            yield from self._open(None, self.request.usual_seconds())
+        brought_news = False
+        while (yield from self.request.read()):
+            for change in self._live.without_position(self._next_event()):
+                brought_news = True
+                self.loop.policy.proved(self._clock())
+                yield change
+        yield from self._closed(brought_news)
+        return self._next_phase()
+
+    # What the phases that watch have in common.
+
+    def _open(self, version: str | None, seconds: int) -> Steps[None]:
+        self._lister.forget()
+        if version is None:
+            self.cache.deleting = None
+        try:
+            yield from self.request.open(version, seconds)
+        except RequestError as failure:
+            # A malformed version is a 500 to a watch, and only the list said what is wrong.
+            if self._bad_version is not None and failure.code == 500:
+                raise self._bad_version from None
+            raise
+        self._bad_version = None
+        if version is not None and not self.stats.synced:
+            yield Change(SYNCED, position=version)
+
+    def _follow(self, brought_news: bool = False) -> Steps[bool]:
+        """Deliver the open watch's events until it ends. Returns whether it worked."""
+        cache, request, policy = self.cache, self.request, self.loop.policy
+        while request.lines or (yield from request.read()):
+            event = self._next_event()
+            if cache.check is not None and passes_check(cache.check, event):
+                yield from self._listings.end_check()
+            for change in self._live.changes(event):
+                brought_news, self._untried = True, None
+                policy.proved(self._clock())
+                yield change
+        return (yield from self._closed(brought_news))
+
+    def _next_event(self) -> WatchEvent:
+        event = parse_event(self.request.lines.popleft(), self._parse)
+        if event.type != "ERROR":
+            return event
+        failure = self.request.error(event.document)
+        if failure.code != 410:
+            self._strike()
+        raise failure
+
+    def _closed(self, brought_news: bool) -> Steps[bool]:
+        """The server has ended the watch. Returns whether it worked."""
+        policy, now = self.loop.policy, self._clock()
+        if brought_news or self.request.lasted:
+            policy.proved(now)
+            self._strikes.clear()
+            self._untried = None
+            return True
+        self._strike()  # Some proxies answer an expired version in this way, for ever.
+        self.cache.require(Needs.PROBE)
+        yield self.loop.wait(policy.setback(now, ProtocolError("the watch ended at once")))
+        return False

@@ -4,29 +4,41 @@ import asyncio
 from typing import Any
 
 from .._client.query import Query
-from .._protocol.steps import Join, Step
-from .._transport.asyncio.connection import resolved
+from .._protocol.steps import Step, Wait
+from .._transport.asyncio.connection import Connection
 from .._transport.asyncio.driver import Waker
 from ..informer._asyncio import Runner
-from .registry import Registry, share_key
-from .sharing import BaseSharedConnection
+from ..informer._queue import SubscriberQueue
+from .registry import Join, Registry
 
-_shared: Registry[Runner] = Registry()
+_registry = Registry(Runner)
 
 
-class SharedConnection(BaseSharedConnection[Runner]):
+class SharedConnection(Connection):
+    """Also carries out `Join`, and cuts a `Wait` short when a change is queued."""
+
     def __init__(self, query: Query) -> None:
-        super().__init__(query, Waker(), _shared)
-        self._step: Step | None = None
+        super().__init__(query)
+        self._news = Waker()
+        self._queue: SubscriberQueue | None = None
+        self._waited: Step | None = None
+
+    def stop(self) -> None:
+        super().stop()
+        self._news.wake()
 
     async def perform(self, step: Any) -> Any:
+        if step.__class__ is Wait:
+            # After a cancellation, the stream looks at its queue and the time again.
+            again, self._waited = step is self._waited, step
+            return None if again else await self._news.wait(step.seconds)
         if step.__class__ is not Join:
-            # After a cancellation, the machine looks at its mail and the time again.
-            again, self._step = step is self._step, step
-            return None if again else await self._waker.wait(step.seconds)
-        key = share_key(self._query, await resolved(self._query.auth()))
-        return self._join((asyncio.get_running_loop(), key), Runner)
+            return await super().perform(step)
+        key = asyncio.get_running_loop(), step.key
+        informer, self._queue = _registry.join(key, self._query, step.deadline, self._news.wake)
+        return informer, self._queue
 
     async def close(self) -> None:
-        if runner := self._leave():
+        await super().close()
+        if runner := _registry.leave(self._queue):
             await runner.stop()

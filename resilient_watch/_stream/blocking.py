@@ -3,24 +3,39 @@
 from typing import Any
 
 from .._client.query import Query
-from .._protocol.steps import Join
+from .._protocol.steps import Wait
+from .._transport.blocking.connection import Connection
 from .._transport.blocking.threads import Waker
 from ..informer._blocking import Runner
-from .registry import Registry, share_key
-from .sharing import BaseSharedConnection
+from ..informer._queue import SubscriberQueue
+from .registry import Join, Registry
 
-_shared: Registry[Runner] = Registry()
+_registry = Registry(Runner)
 
 
-class SharedConnection(BaseSharedConnection[Runner]):
+class SharedConnection(Connection):
+    """Also carries out `Join`, and cuts a `Wait` short when a change is queued."""
+
     def __init__(self, query: Query) -> None:
-        super().__init__(query, Waker(), _shared)
+        super().__init__(query)
+        self._news = Waker()
+        self._queue: SubscriberQueue | None = None
+
+    def stop(self) -> None:
+        super().stop()
+        self._news.wake()
 
     def perform(self, step: Any) -> Any:
+        if step.__class__ is Wait:
+            return self._news.wait(step.seconds)
         if step.__class__ is not Join:
-            return self._waker.wait(step.seconds)
-        return self._join(share_key(self._query, self._query.auth()), Runner)
+            return super().perform(step)
+        informer, self._queue = _registry.join(
+            step.key, self._query, step.deadline, self._news.wake
+        )
+        return informer, self._queue
 
     def close(self) -> None:
-        if runner := self._leave():
+        super().close()
+        if runner := _registry.leave(self._queue):
             runner.stop()

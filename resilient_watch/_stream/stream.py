@@ -1,62 +1,121 @@
-"""One source of one loop: its machine, and the decoder of that machine's output."""
+"""One source of one loop: its state machine, and the decoder of that machine's output."""
 
 import dataclasses
 import random
 import time
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-from .._cache.cache import Cache
+from .._cache.cache import Change
 from .._client.decoding import Decoder
 from .._client.packages import BLOCKING
 from .._client.query import Query
 from .._protocol.logs.follower import LogFollower
+from .._protocol.merge import merge
 from .._protocol.status import Stats, Status
+from .._protocol.steps import Steps
 from .._protocol.watcher import Watcher
+from .laps import Ending, Lap, Laps, Latest, latest_of_thread
 from .shared import SharedStream
+
+ONLY = object()  # The name of the source of a plain `stream()`.
 
 
 class Stream:
     def __init__(
-        self, query: Query, decoder: Decoder, earlier: "Stream | None" = None, shared: bool = False
+        self,
+        query: Query,
+        decoder: Decoder,
+        earlier: "Stream | None",
+        shared: bool,
+        clock: Callable[[], float] = time.monotonic,
+        rng: random.Random | None = None,
     ) -> None:
-        """`earlier` is left as it is, since its loop may still be open."""
+        """`earlier` is the same watch object's last stream of this source."""
+        config = query.config
         self.query = query
-        self._decoder = decoder
-        config, clock, rng = query.config, time.monotonic, random.Random()
-        cache = earlier.cache.copy() if earlier else Cache()
-        stats = Stats()
-        if earlier:
-            stats = dataclasses.replace(earlier.machine.stats, alive=True, on_trial_since=None)
-        # A hub can offer only the present state, and what follows it.
+        self.lap = Lap(query)
+        # A shared informer can offer only the present state, and what follows it.
         self.shared = shared and (config.log, config.version, config.initial_events) == (None,) * 3
-        self.machine: Watcher | SharedStream | LogFollower
-        if config.log is not None:
-            newlines = query.package != BLOCKING  # As each package's Watch has it.
-            self.machine = LogFollower(config, newlines, stats, clock, rng)
-        elif self.shared:
-            self.machine = SharedStream(config, cache, stats, clock)
-        else:
-            config = dataclasses.replace(config, parse=decoder.parser)
-            self.machine = Watcher(config, cache, stats, clock, rng)
+        self._decoder = decoder
+        self._clock, self._rng = clock, rng or random.Random()
+        self._is_first = earlier is None
+        self._stats = Stats()
+        self._machine: Watcher | SharedStream | None = None
+        if earlier is not None:
+            self._stats = dataclasses.replace(earlier._stats, alive=True, on_trial_since=None)
+            self.lap.inherit(earlier.lap, config, same_object=True)
 
     @property
-    def cache(self) -> Cache:
-        return Cache() if isinstance(self.machine, LogFollower) else self.machine.cache
+    def is_running(self) -> bool:
+        return self._machine is not None and self.lap.ending is Ending.OPEN
 
     def status(self) -> Status:
-        if isinstance(self.machine, SharedStream):
-            return self.machine.status()
-        return self.machine.stats.snapshot(time.monotonic(), len(self.cache.objects))
+        if isinstance(self._machine, SharedStream):
+            return self._machine.status()
+        return self._stats.snapshot(self._clock(), len(self.lap.cache.objects))
 
-    def present(self, output: Any) -> Any:
+    def follow_log(self) -> Steps[None]:
+        newlines = self.query.package != BLOCKING  # As each package's Watch has it.
+        return LogFollower(self.query.config, newlines, self._stats, self._clock, self._rng).run()
+
+    def watch(self, latest: Latest, candidates: list[Lap]) -> Steps[None]:
+        """A new watch object inherits from the first of `candidates` that has its query."""
+        lap, query = self.lap, self.query
+        while candidates and self._is_first:
+            if (yield from lap.has_same_query(candidates[0], query)):
+                lap.inherit(candidates[0], query.config, same_object=False)
+                latest.ended = Laps()
+                break
+            del candidates[0]
+        candidates.clear()  # So that this frame keeps no earlier cache alive.
+        if self.shared:
+            self._machine = SharedStream(query, lap.cache, self._stats, self._clock)
+        else:
+            config = dataclasses.replace(query.config, parse=self._decoder.parser)
+            self._machine = Watcher(config, lap.cache, self._stats, self._clock, self._rng)
+        yield from self._machine.run()
+        lap.ending = Ending.TIMED_OUT if self._machine.in_good_health else Ending.FAILED
+
+    def failed_with(self, error: Exception) -> bool:
+        """Whether `error` is the server's or the connection's, and not the caller's own."""
+        return self._machine is not None and error is self._machine.failure
+
+    def present(self, change: Change) -> Any:
         """The event to yield, or None. A change that fails to decode is not delivered."""
-        machine = self.machine
-        if isinstance(machine, LogFollower):
-            return output
         try:
-            event = self._decoder.event(output)
+            event = self._decoder.event(change)
         except Exception as error:
-            machine.stats.alive, machine.stats.last_error = False, error
+            self._stats.alive, self._stats.last_error = False, error
             raise
-        machine.commit(output)
+        assert self._machine is not None
+        self._machine.commit(change)
+        if event is not None:
+            entry = change.entry
+            self.lap.delivered(change.version or (entry.version if entry else change.position))
         return event
+
+
+def run_loop(streams: Mapping[Hashable, Stream], latest: Latest | None) -> Steps[None]:
+    """The steps of one loop, which notes how it ended. `latest` is the thread's by default."""
+    latest = latest or latest_of_thread()
+    laps = Laps({name: stream.lap for name, stream in streams.items()})
+    earlier = latest.start(laps)
+    machines = [
+        stream.watch(latest, [each[name] for each in earlier if name in each])
+        for name, stream in streams.items()
+    ]
+    del earlier
+    ending: Ending | None = Ending.BY_CALLER
+    try:
+        yield from machines[0] if ONLY in streams else merge(machines)
+        ending = None  # Each has its own.
+    except Exception as error:
+        if any(stream.failed_with(error) for stream in streams.values()):
+            ending = Ending.FAILED
+        raise
+    finally:
+        for stream in streams.values():
+            stream.lap.ending = ending or stream.lap.ending
+            stream.lap.identify(stream.query)
+        latest.ended = laps

@@ -8,14 +8,12 @@ from typing import Any
 from .._client import packages
 from .._client.arguments import read_query
 from .._client.decoding import Decoder, Event
+from .._json import dumps
 from .._protocol.config import Backoff, Config, GiveUp, OnError, Transform
-from .._protocol.frames import dumps
-from .._protocol.merge import merge
 from .._protocol.status import Status, combine
 from .._protocol.steps import Steps
-from .stream import Stream
-
-_ONLY = object()  # The name of the source of a plain `stream()`.
+from .laps import Ending, Lap, latest_of_task
+from .stream import ONLY, Stream, run_loop
 
 
 class BaseWatch:
@@ -38,23 +36,46 @@ class BaseWatch:
         self._options = Config(dedup, metadata_only, transform, backoff, give_up, on_error)
         self._raw_return_type = return_type
         self._shared = shared
-        self._stop = False
+        self._stopped = False
         self._package = packages.BLOCKING
         self._streams: dict[Hashable, Stream] = {}
-        self._lines: list[weakref.ref[Any]] = []
+        self._connections: list[weakref.ref[Any]] = []
+        self._assigned: str | None = None  # To `resource_version`.
+        self._overridden: Lap | None = None  # Whose position that hides.
 
     @property
     def resource_version(self) -> str | None:
         """A version that is safe to resume from, or None if there is none yet.
 
+        One that you assign between two streams reads back until the next has a position.
+
         >>> watch.stream(v1.list_node, resource_version=watch.resource_version)
         """
-        stream = self._streams.get(_ONLY)
-        return stream.cache.position if stream else None
+        stream = self._streams.get(ONLY)
+        if stream is None or stream.lap is self._overridden:
+            return self._assigned
+        return stream.lap.cache.position or self._assigned
 
     @resource_version.setter
     def resource_version(self, value: str | None) -> None:
-        """Ignored. `Watch` and its subclasses set an object's version here, which is not safe."""
+        # While a stream runs, `Watch.unmarshal_event` sets an object's version, which is not safe.
+        stream = self._streams.get(ONLY)
+        if stream is None or not stream.is_running:
+            self._assigned = value
+            has_ended = stream is not None and stream.lap.ending is not Ending.OPEN
+            self._overridden = stream.lap if stream and has_ended else None
+
+    @property
+    def _stop(self) -> bool:
+        """Programs and subclasses read and set this flag of `Watch`."""
+        return self._stopped
+
+    @_stop.setter
+    def _stop(self, value: bool) -> None:
+        self._stopped = value
+        for reference in self._connections if value else ():
+            if (connection := reference()) is not None:
+                connection.stop()
 
     @property
     def status(self) -> Status:
@@ -67,9 +88,6 @@ class BaseWatch:
         Safe from any thread, a signal handler or the loop's body.
         """
         self._stop = True
-        for reference in self._lines:
-            if (line := reference()) is not None:
-                line.stop()
 
     def get_return_type(self, func: Callable[..., Any]) -> Any:
         """The type of each event's `object`. A subclass may override it."""
@@ -84,10 +102,12 @@ class BaseWatch:
 
     def _begin(
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Stream, Steps[None]]:
-        stream = self._stream(_ONLY, func, args, kwargs)
-        self._streams = {_ONLY: stream}
-        return stream, stream.machine.run()
+    ) -> tuple[Stream, Steps[None], Callable[[Any], Any]]:
+        stream = self._stream(ONLY, func, args, kwargs)
+        self._hold_streams({ONLY: stream})
+        if stream.query.is_log:
+            return stream, stream.follow_log(), str
+        return stream, self._run(), stream.present
 
     def _begin_all(
         self, sources: Mapping[Any, Any], kwargs: dict[str, Any]
@@ -98,7 +118,7 @@ class BaseWatch:
         names, streams = list(named), list(named.values())
         if any(stream.query.is_log for stream in streams):
             raise TypeError("stream_all takes list functions; follow a pod log with stream()")
-        self._streams = named
+        self._hold_streams(named)
 
         def present(output: tuple[int, Any]) -> Any:
             index, change = output
@@ -106,7 +126,7 @@ class BaseWatch:
                 event["source"] = names[index]
             return event
 
-        return streams, merge([stream.machine.run() for stream in streams]), present
+        return streams, self._run(), present
 
     def _stream(
         self, name: Hashable, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -122,7 +142,16 @@ class BaseWatch:
         decoder = Decoder(query.package, return_type, bookmarks=bookmarks, unmarshal=unmarshal)
         return Stream(query, decoder, self._streams.get(name), self._shared)
 
-    def _track(self, line: Any) -> None:
-        """Let `stop()` reach `line`. The list is replaced, so that `stop()` needs no lock."""
-        self._stop = False
-        self._lines = [*(ref for ref in self._lines if ref() is not None), weakref.ref(line)]
+    def _hold_streams(self, streams: dict[Hashable, Stream]) -> None:
+        if self._overridden is None and ONLY in self._streams:
+            self._assigned = None  # It was for the stream before.
+        self._streams, self._overridden = streams, None
+
+    def _run(self) -> Steps[None]:
+        return run_loop(self._streams, latest_of_task() if self._asynchronous else None)
+
+    def _track(self, connection: Any) -> None:
+        """Let `stop()` reach `connection`. The list is replaced, so that it needs no lock."""
+        self._stopped = False
+        alive = (reference for reference in self._connections if reference() is not None)
+        self._connections = [*alive, weakref.ref(connection)]

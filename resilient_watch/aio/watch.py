@@ -28,15 +28,15 @@ class ResilientWatch(BaseWatch):
 
     def stream(self: _Self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> _Self:
         """Begin a stream of events or log lines. As with `Watch`, the result is the watch."""
-        stream, steps = self._begin(func, args, kwargs)
-        self._track(line := _line(stream))
-        return self._hold(drive(steps, line, stream.present))
+        stream, steps, present = self._begin(func, args, kwargs)
+        self._track(connection := _connect(stream))
+        return self._hold(drive(steps, connection, present))
 
     def stream_all(self: _Self, sources: Mapping[Any, Callable[..., Any]], **kwargs: Any) -> _Self:
         """One loop over several list functions. `event["source"]` is the name of each event's."""
         streams, steps, present = self._begin_all(sources, kwargs)
-        self._track(line := Multiplexer([_line(stream) for stream in streams]))
-        return self._hold(drive(steps, line, present))
+        self._track(connection := Multiplexer([_connect(stream) for stream in streams]))
+        return self._hold(drive(steps, connection, present))
 
     def _hold(self: _Self, events: Run) -> _Self:
         self._held, self._latest = events, weakref.ref(events)
@@ -76,5 +76,5 @@ class ResilientWatch(BaseWatch):
         await self.close()
 
 
-def _line(stream: Stream) -> Performer:
+def _connect(stream: Stream) -> Performer:
     return SharedConnection(stream.query) if stream.shared else Connection(stream.query)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._cache.compression import Compressor, Entry
-from .._protocol.frames import dumps, loads
+from .._json import dumps, loads
 
 # A step into a map is its key. A step into a list is a 1-tuple of the item's index or name.
 Step = str | tuple[str | int]

@@ -15,8 +15,8 @@ from typing import Any, Generic, TypeVar
 from urllib.parse import quote
 
 from .._cache.compression import Entry
+from .._json import loads
 from .._protocol.errors import RequestError, dig
-from .._protocol.frames import loads
 from .._protocol.selectors import is_label_key
 from .._protocol.steps import Origin, group_url
 from ..informer._handle import InformerHandle

@@ -9,8 +9,8 @@ from typing import Any, Protocol
 
 from .._cache.cache import MODIFIED, Change
 from .._cache.compression import Entry
+from .._json import loads
 from .._protocol.errors import dig
-from .._protocol.frames import loads
 from ..informer._handle import InformerHandle
 from ..informer._store import Key
 from ._callbacks import log_failure, require_function

@@ -17,7 +17,7 @@ from threading import RLock
 from .._cache.cache import SYNCED, Cache, Change
 from .._protocol.config import Config
 from .._protocol.status import Stats
-from .._protocol.steps import Open, Step, Steps, YieldPoint
+from .._protocol.steps import Step, Steps, YieldPoint
 from .._protocol.watcher import Watcher
 from ._indexer import Indexer, Indexing
 from ._queue import Sink
@@ -31,7 +31,6 @@ class Reflector:
         self.owed: set[Sink] = set()  # The subscribers that have yet to get all of `_listed`.
         self._lock, self._sinks = lock, sinks
         self._indexing = indexing
-        self._asked_at = -math.inf  # As `listed_at`, for a listing that may still be under way.
         self._listed: deque[Change] = deque()
 
     def run(self, on_sync: Callable[[], object]) -> Steps[None]:
@@ -40,8 +39,6 @@ class Reflector:
         while True:
             step, reply = steps.send(reply), None
             if isinstance(step, Step):
-                if _asks_for_the_present(step):
-                    self._asked_at = time.monotonic()
                 reply = yield step
             elif step.listed:
                 staged = staged or (yield from self.indexer.copy())
@@ -73,7 +70,7 @@ class Reflector:
     def _commit(self, change: Change, on_sync: Callable[[], object]) -> None:
         self.watcher.commit(change)
         if change.type == SYNCED:
-            self.listed_at = self._asked_at
+            self.listed_at = self.watcher.cache.listed_at
             on_sync()
 
     def _switch(
@@ -97,10 +94,3 @@ class Reflector:
         with self._lock:
             self.owed.clear()
             self._listed.clear()
-
-
-def _asks_for_the_present(step: Step) -> bool:
-    """Whether it begins a consistent list, or a watch that opens with every object."""
-    if not isinstance(step, Open) or step.target not in ("list", "watch"):
-        return False
-    return not (step.params.get("resource_version") or step.params.get("_continue"))

@@ -150,7 +150,7 @@ class SharedInformer:
             objects, cache = self.indexer.objects.copy(), self.watcher.cache
             sink.put_snapshot(Change(ADDED, key, entry) for key, entry in objects.items())
             if self.synced:
-                sink.put(Change(SYNCED, position=None if cache.adrift else cache.position))
+                sink.put(Change(SYNCED, position=cache.safe_position))
             self.sinks.add(sink)
 
     def unsubscribe(self, sink: Sink) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, ItemsView, Iterator, Mapping, Va
 from typing import Any, TypeVar
 
 from .._cache.compression import Entry
-from .._protocol.frames import loads
+from .._json import loads
 from .._protocol.selectors import parse_labels
 from ._shared import NotSynced, Phase, SharedInformer
 

@@ -4,7 +4,9 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
+from resilient_watch._json import dumps, loads, parse_json
 from resilient_watch._protocol import frames
 from resilient_watch._protocol.errors import RequestError
 from resilient_watch._protocol.frames import Lines, PageReader, parse_event
@@ -32,7 +34,7 @@ class Nothing(msgspec.Struct):
     pass
 
 
-PARSERS = st.sampled_from([None, frames.parse_json, msgspec.json.Decoder(Nothing).decode])
+PARSERS = st.sampled_from([None, parse_json, msgspec.json.Decoder(Nothing).decode])
 
 
 @given(st.lists(st.binary(max_size=40)).map(b"\n".join), SIZES)
@@ -45,7 +47,7 @@ def test_lines_do_not_depend_on_where_the_stream_is_cut(data, sizes):
 @given(OBJECTS, SPELLINGS, PARSERS)
 def test_an_event_is_read_as_the_standard_library_reads_it(obj, separators, parse):
     line = json.dumps({"type": "ADDED", "object": obj}, separators=separators).encode()
-    name, body, head, document = parse_event(line, parse)
+    name, body, head, document = astuple(parse_event(line, parse))
     assert (name, json.loads(body), head.metadata.name) == ("ADDED", obj, obj["metadata"]["name"])
     assert document in (None, obj, Nothing())
 
@@ -56,13 +58,13 @@ def test_a_damaged_line_is_an_event_only_if_it_is_still_json(data, obj, parse):
     start = data.draw(st.integers(0, len(line) - 1))
     line[start : start + data.draw(st.integers(0, 9))] = data.draw(st.binary(max_size=3))
     try:
-        name, body, _, _ = parse_event(bytes(line), parse)
+        name, body, _, _ = astuple(parse_event(bytes(line), parse))
     except RequestError as fault:
         assert "no watch event" in str(fault.error)
     else:
         assert json.loads(line.decode("utf-8", "replace")) == {
             "type": name,
-            "object": frames.loads(body),
+            "object": loads(body),
         }
 
 
@@ -94,6 +96,6 @@ def test_a_large_page_is_not_held_whole():
 
 @given(st.permutations(["name", "namespace", "uid", "resourceVersion", "labels", "managedFields"]))
 def test_an_object_is_identified_whatever_the_order_of_its_metadata(order):
-    body = frames.dumps({"metadata": {name: name for name in order}, "spec": {}})
+    body = dumps({"metadata": {name: name for name in order}, "spec": {}})
     expected = frames.Metadata("name", "namespace", "uid", "resourceVersion", "labels")
     assert frames.identify(body, labels=True).metadata == expected

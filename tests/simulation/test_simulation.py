@@ -2,8 +2,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from resilient_watch._cache import diff
+from resilient_watch._cache.cache import Cache, Needs
+from resilient_watch._protocol import entries, watcher
 from resilient_watch._protocol.errors import RequestError
+from resilient_watch._protocol.lister import Lister
+from resilient_watch._protocol.listings import Listings
+from resilient_watch._protocol.live import LiveEvents
 from resilient_watch._protocol.watcher import Watcher
+from resilient_watch._stream.laps import Ending, Lap
 from tests.simulation.history import run_history
 
 
@@ -13,63 +20,105 @@ def test_every_promise_holds_in_any_history(seed):
     run_history(seed)  # Its assertions are the properties.
 
 
-class ResumesFromAnObjectsVersion(Watcher):
-    def _read_listing(self, version):
-        listing = yield from super()._read_listing(version)
-        for entry in listing.objects.values():
-            listing.version = entry.version
-        return listing
+BUGS = {}
 
 
-class InfersFromAPartialList(Watcher):
-    def _read_list_page(self, listing, version):
-        try:
-            yield from super()._read_list_page(listing, version)
-        except RequestError:
-            if not listing.token:
-                raise
-            listing.token = None
+def bug(owner, name):
+    """The decorated function replaces `owner.name`, and gets the original first."""
+
+    def plant(function):
+        original = getattr(owner, name)
+        BUGS[function.__name__] = owner, name, lambda *a, **k: function(original, *a, **k)
+
+    return plant
 
 
-class MovesThePositionBeforeTheDifference(Watcher):
-    def _list(self):
-        steps, reply = super()._list(), None
-        while True:
-            try:
-                step = steps.send(reply)
-            except StopIteration:
-                return
-            if getattr(step, "listed", False):
-                step.position = self._listed_at
-            reply = yield step
-
-    def _read_listing(self, version):
-        listing = yield from super()._read_listing(version)
-        self._listed_at = listing.version
-        return listing
+@bug(Lister, "read")
+def resumes_from_an_objects_version(read, self, exact=None):
+    listing = yield from read(self, exact)
+    for entry in listing.objects.values():
+        listing.version = entry.version
+    return listing
 
 
-class NeverProbes(Watcher):
-    def _probe(self, version):
-        yield from ()
+@bug(Lister, "_read_page")
+def infers_from_a_partial_list(read_page, self, progress):
+    try:
+        yield from read_page(self, progress)
+    except RequestError as failure:
+        if not progress.token or failure.code == 429:
+            raise
+        progress.token = None
 
 
-class TrustsReusedVersions(Watcher):
-    def _unchanged(self, entry, body, head):
-        return (entry.uid, entry.version) == (head.metadata.uid, head.metadata.resource_version)
+@bug(Listings, "difference")
+def moves_the_position_before_the_difference(difference, self, listing):
+    changes = yield from difference(self, listing)
+    for change in changes:
+        change.position = listing.version
+    return changes
 
 
-@pytest.mark.parametrize(
-    "buggy",
-    [
-        ResumesFromAnObjectsVersion,
-        InfersFromAPartialList,
-        MovesThePositionBeforeTheDifference,
-        NeverProbes,
-        TrustsReusedVersions,
-    ],
-)
-def test_a_planted_bug_is_caught(buggy):
+@bug(Cache, "require")
+def never_probes(require, self, needs):
+    if needs is Needs.LIST:
+        require(self, needs)
+
+
+@bug(Watcher, "_check")
+def only_probes_after_an_outage(_, self):
+    return self._check_version()
+
+
+@bug(entries, "same_state")
+def trusts_equal_versions(_, one, other):
+    return diff.same_version(one, other)
+
+
+@bug(LiveEvents, "_before")
+def resumes_from_a_deletions_version(_, self, version):
+    return version
+
+
+@bug(watcher, "allowed_lag")
+def takes_a_lagging_replica_for_a_restore(_, cache, changes):
+    return 0.0 if changes else 1.0
+
+
+@bug(Lister, "_note_failure")
+def starts_over_when_throttled(note_failure, self, progress, failure):
+    note_failure(self, progress, failure)
+    if self.failures > 3:
+        self.forget()
+
+
+def inheriting_unless(condition):
+    def inherit(original, self, earlier, config, same_object):
+        if not condition(earlier.ending, config.version, same_object):
+            original(self, earlier, config, same_object)
+
+    return inherit
+
+
+for name, condition in {
+    "a_new_object_does_not_go_on": lambda _, version, same: version and not same,
+    "a_new_object_does_not_catch_up": lambda _, version, same: not version and not same,
+    "a_timeout_is_not_caught_up": lambda end, version, _: not version and end is Ending.TIMED_OUT,
+}.items():
+    planted = inheriting_unless(condition)
+    planted.__name__ = name
+    bug(Lap, "inherit")(planted)
+
+
+@bug(Lap, "inherit")
+def catches_up_after_a_break(inherit, self, earlier, config, same_object):
+    earlier.ending = Ending.FAILED
+    inherit(self, earlier, config, same_object)
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_a_planted_bug_is_caught(name, monkeypatch):
+    monkeypatch.setattr(*BUGS[name])
     with pytest.raises(AssertionError):
         for seed in range(3000):
-            run_history(seed, buggy)
+            run_history(seed)

@@ -20,7 +20,7 @@ class Model:
 
     def __init__(self):
         self.revision = 100
-        self.compacted = 0
+        self.compacted = self.defaulted = 0
         self.log = []  # (revision, type, object)
         self._uids = itertools.count(1)
 
@@ -40,15 +40,27 @@ class Model:
         uid = old["metadata"]["uid"] if old else uid or f"uid-{next(self._uids)}"
         metadata = {"name": name, "namespace": "default", "uid": uid}
         obj = {"kind": "ConfigMap", "apiVersion": "v1", "metadata": metadata, "data": {"v": value}}
+        self.revision += 1
         self._write("MODIFIED" if old else "ADDED", obj)
 
-    def delete(self, name):
-        self._write("DELETED", copy.deepcopy(self.state()[name]))
+    def delete(self, *names):
+        """All at one version, as when the lease of several Events runs out."""
+        state = self.state()
+        self.revision += 1
+        for name in names:
+            self._write("DELETED", copy.deepcopy(state[name]))
 
     def _write(self, kind, obj):
-        self.revision += 1
         obj["metadata"]["resourceVersion"] = str(self.revision)
         self.log.append((self.revision, kind, obj))
+
+    def add_default(self, suffix):
+        """Every object changes and keeps its version, and no watch can resume."""
+        self.log = copy.deepcopy(self.log)
+        for _, _, obj in self.log:
+            obj["data"]["v"] += suffix
+        self.expire()
+        self.defaulted = self.revision
 
     def expire(self):
         self.revision += 1
@@ -57,17 +69,15 @@ class Model:
     def restore(self, revision):
         self.log = [write for write in self.log if write[0] <= revision]
         self.revision, self.compacted = revision, min(self.compacted, revision)
+        self.defaulted = min(self.defaulted, revision)
 
     def list(self, query, cache_at=None):
-        """The status code and the body. `cache_at` is how far a lagging watch cache has got."""
+        """The status code and the body. `cache_at` is how far a replica that lags has got."""
         revision, start = self.revision, 0
         if token := query.get("continue"):
             revision, start = map(int, token.split("-"))
         elif asked := int(query.get("resourceVersion") or 0):
-            if query.get("resourceVersionMatch") != "NotOlderThan":
-                revision = asked
-            elif asked > (cache_at or self.revision):
-                revision = self.revision + 1
+            revision = asked if asked <= (cache_at or self.revision) else self.revision + 1
         if revision > self.revision:
             causes = [{"reason": "ResourceVersionTooLarge"}]
             return 504, status(504, details={"causes": causes, "retryAfterSeconds": 1})

@@ -142,7 +142,7 @@ def test_a_model_copies_pickles_takes_assignment_and_goes_back_to_the_server(v1,
 
 def test_changing_an_event_changes_nothing_else(real, v1, namespace):
     watch = ResilientWatch()
-    event = first_event(v1, namespace, watch)
+    event, _ = watch.stream(v1.list_namespaced_pod, namespace, timeout_seconds=1)
     pristine = copy.deepcopy(event)
     event["object"].metadata.labels["app"] = "spoiled"
     event["object"].spec.containers[0].liveness_probe._exec.command.clear()

@@ -50,9 +50,9 @@ class LogFollower(LogProbes):
     _held_headers = 0  # Followed requests in a row whose headers never came.
     _headers_timeout = _STALL_SECONDS
 
-    def run(self) -> Steps[None]:
+    def run(self) -> Steps[None]:  # type: ignore[override]
         """Lines come up in batches, since every generator on the way adds to their cost."""
-        steps, stats, reply = super().run(), self.stats, None
+        steps, stats, reply = super().run(self._attempt), self.stats, None
         with closing(steps), suppress(StopIteration):
             while True:
                 step = steps.send(reply)
@@ -77,11 +77,13 @@ class LogFollower(LogProbes):
                 if not self._begun:
                     logger.warning("%s waits for its pod to be scheduled", self.config.name)
                 self._begun = True
-                yield self.wait(self.retries.setback(self._clock()))
+                yield self.wait(
+                    self.policy.setback(self.clock(), ConnectionError("the log ended early"))
+                )
                 return
             if not self._ends_log(error):
                 raise
-        self.retries.failure = None
+        self.policy.failure = None
         rest = [self._rest] if self._rest not in (b"", self._outside) else []
         yield self._output.shape([*self._opening, *rest])
         raise Finished
@@ -116,7 +118,7 @@ class LogFollower(LogProbes):
         """Note an attempt that brought nothing new. Returns whether that has gone on too long."""
         times = self._stuck
         times[_STUCK_ATTEMPTS - 1 :] = []
-        times.append(self._clock())
+        times.append(self.clock())
         return len(times) == _STUCK_ATTEMPTS and times[-1] - times[0] >= _STUCK_SECONDS
 
     def _find_run(self) -> Steps[bool]:
@@ -157,7 +159,7 @@ class LogFollower(LogProbes):
         A buffering proxy passes on only full buffers and finished responses. So when a followed
         response stalls, what there is so far is read with a request that ends by itself.
         """
-        asked, since = self._clock(), self._place.since
+        asked, since = self.clock(), self._place.since
         if not self._stalled:
             timeout = self.within_deadline(min(self._headers_timeout, patience), PROOF_SECONDS)
             try:
@@ -165,16 +167,16 @@ class LogFollower(LogProbes):
                     (yield from self.request("log", self._params(True, since), timeout))
                 )
             except RequestError as error:
-                if error.code or not (error.timed_out or self._clock() - asked >= timeout):
+                if error.code or not (error.timed_out or self.clock() - asked >= timeout):
                     raise
             else:
                 self._held_headers *= self._held_headers >= _HELD_HEADERS
                 return True
-        asked, held, self._stalled = self._clock(), not self._stalled, False
+        asked, held, self._stalled = self.clock(), not self._stalled, False
         self._ending = Ending.BROKEN
         params = self._params(False, since)
         self._note_name((yield from self.request("log", params, patience, later_page=True)))
-        latency = self._clock() - asked
+        latency = self.clock() - asked
         self._headers_timeout = _STALL_SECONDS + 2 * latency
         if held and latency < PROOF_SECONDS:
             self._held_headers += 1
@@ -195,14 +197,14 @@ class LogFollower(LogProbes):
         seen_before, same_run = self._passed, self._passed or self._previous
         self._astray = self._passed = False
         body, empty = Body(), True
-        accepted = heard = self._clock()
+        accepted = heard = self.clock()
         # Only now, or a slow caller could use up its time before the rest has been asked for.
         opening, self._opening = self._opening, ()
         yield self._output.shape(list(opening))
         timeout, stall_timeout = patience, min(patience, _STALL_SECONDS) if follows else patience
         try:
             while data := (yield from self.read_stream(timeout)):
-                heard, lines = self._clock(), body.feed(data)
+                heard, lines = self.clock(), body.feed(data)
                 if place.ahead:
                     empty, lines = empty and not lines, place.skip(lines)
                     if place.passed and not seen_before:
@@ -219,7 +221,7 @@ class LogFollower(LogProbes):
                     ):
                         self._warn("the log was rotated during a break")
                 if lines:
-                    self.retries.proved(heard)
+                    self.policy.proved(heard)
                     self._closes, self._rest, empty = 0, b"", False
                     self._stuck.clear()
                     place.advance(lines, len(data) + len(lines[0]))
@@ -228,8 +230,8 @@ class LogFollower(LogProbes):
         except RequestError as fault:
             if not (fault.timed_out and follows):
                 raise
-            self.retries.proved(accepted)  # A quiet container and a dead link look the same.
-            self._closes, self._renewed, self._astray = 0, self._clock(), bool(place.ahead)
+            self.policy.proved(accepted)  # A quiet container and a dead link look the same.
+            self._closes, self._renewed, self._astray = 0, self.clock(), bool(place.ahead)
             self._stuck.clear()
             self._stalled = body.in_line or self._held_headers >= _HELD_HEADERS
             if not place.ahead:
@@ -245,11 +247,11 @@ class LogFollower(LogProbes):
         if not follows:
             if error:
                 raise error
-            self.retries.proved(accepted)
+            self.policy.proved(accepted)
             return False
         if not self._astray or self._ending is Ending.QUIET:
             self._ending = Ending.CLOSED
-        lingered = self._clock() - heard >= PROOF_SECONDS
+        lingered = self.clock() - heard >= PROOF_SECONDS
         if lingered:
             self._stuck.clear()
         self._closes = 1 if self._running or lingered else self._closes + 1
@@ -261,7 +263,7 @@ class LogFollower(LogProbes):
             raise error
         if self._running and self._is_stuck():
             raise self._node_error(b"every response ends at once, though the container runs")
-        yield self.wait(self.retries.setback(self._clock()))
+        yield self.wait(self.policy.setback(self.clock(), ConnectionError("the log ended early")))
         return False
 
     def _keep_rest(self, rest: bytes) -> None:

@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from ..._json import loads
 from ..config import Config
 from ..errors import RequestError, printable
-from ..frames import loads
-from ..retry_loop import LIST_GRACE, RetryLoop
+from ..retry_loop import RetryLoop
 from ..status import Stats
 from ..steps import Origin, Steps
 from .lines import Body, Output, stamp_of, text_of, time_of
@@ -37,7 +37,7 @@ class LogProbes(RetryLoop):
         clock: Callable[[], float],
         rng: random.Random,
     ) -> None:
-        super().__init__(config, stats, clock, rng)
+        super().__init__(config, stats, clock, rng, page_timeout=0)
         self._arguments = config.log or {}
         self._window = {k: v for k, v in self._arguments.items() if k in _WINDOW}
         self._output = Output(self._arguments, newlines)
@@ -76,9 +76,6 @@ class LogProbes(RetryLoop):
         """A kubelet that is starting, a proxy and a missing Node give a 404 too."""
         found = re.fullmatch(r'pods "(.+)" not found', error.message)
         return error.code == 404 and found is not None and self._pod_name in ("", found[1])
-
-    def _patience(self) -> float:
-        return self.within_deadline(self.config.idle_timeout, LIST_GRACE)
 
     def _params(self, follow: bool, since: str | None = None, **others: Any) -> dict[str, Any]:
         params = {"follow": follow, "timestamps": True, **others}
@@ -162,7 +159,7 @@ class LogProbes(RetryLoop):
 
     def _written_since(self, moment: float, line: bytes) -> Steps[bool]:
         """Whether `line` was written after `moment` on our clock, to within a second."""
-        seconds = math.floor(self._clock() - moment) + 1
+        seconds = math.floor(self.clock() - moment) + 1
         lines, _ = yield from self._look(self._params(False, since_seconds=seconds), bool)
         return lines[:1] == [line]
 
@@ -171,13 +168,13 @@ class LogProbes(RetryLoop):
 
         Returns the window's first lines. The place is after them.
         """
-        window, now = dict(self._window), self._clock()
+        window, now = dict(self._window), self.clock()
         self._window_time = now if self._window_time is None else self._window_time
         tail = window.get("tail_lines")
         if self._edge is None and (tail == 0 or "since_seconds" in window):
             self._edge = yield from self._last_record()  # An empty window starts after it.
         if "since_seconds" in window:
-            window["since_seconds"] += int(self._clock() - self._window_time)
+            window["since_seconds"] += int(self.clock() - self._window_time)
         lines, rest = list[bytes](), b""
         if tail != 0:
             lines, rest = yield from self._look(

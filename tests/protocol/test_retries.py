@@ -8,12 +8,12 @@ import random
 import pytest
 import tenacity
 
-from resilient_watch._cache.cache import Cache, Change
+from resilient_watch._cache.cache import Change
 from resilient_watch._protocol.config import Config
 from resilient_watch._protocol.status import Stats
 from resilient_watch._protocol.steps import Open, Read, Wait
-from resilient_watch._protocol.watcher import Watcher
-from tests.simulation.history import ORIGIN, Refused, fault
+from resilient_watch._protocol.watcher import Watcher, new_cache
+from tests.simulation.server import ORIGIN, Refused, failure
 
 EMPTY_LIST = json.dumps({"kind": "XList", "metadata": {"resourceVersion": "5"}}).encode()
 
@@ -24,7 +24,7 @@ class Run:
     def __init__(self, refuse, seconds, **config):
         self.now, self.opens, self.waits, self.reads, self.raised_at = 0.0, [], [], [], None
         config = Config(name="things", api_error=lambda code, _: Refused(code), **config)
-        machine = Watcher(config, Cache(), Stats(), lambda: self.now, random.Random(1))
+        machine = Watcher(config, new_cache(config), Stats(), lambda: self.now, random.Random(1))
         steps, reply, body = machine.run(), None, []
         while self.now < seconds:
             try:
@@ -41,7 +41,7 @@ class Run:
                 self.opens.append(step)
                 code = refuse(self.now, step)
                 reply, body = (
-                    ORIGIN if code is None else fault(code),
+                    ORIGIN if code is None else failure(code),
                     [EMPTY_LIST] * (step.target == "list"),
                 )
             elif isinstance(step, Read):

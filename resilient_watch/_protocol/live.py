@@ -1,0 +1,88 @@
+"""Turns the events of a watch into changes that fit the cache.
+
+On a healthy server each event is one change. After a restore, or a watch from before the position,
+an event may contradict the cache, and a consumer that folds the changes must still come out right.
+"""
+
+from .._cache import diff
+from .._cache.cache import ADDED, BOOKMARK, DELETED, MODIFIED, Cache, Change
+from .._cache.compression import BadEntry, Entry
+from .._cache.versions import is_after
+from .entries import EntryMaker, key_of
+from .frames import WatchEvent
+
+
+class LiveEvents:
+    def __init__(self, cache: Cache, entries: EntryMaker) -> None:
+        self._cache = cache
+        self._entries = entries
+
+    def changes(self, event: WatchEvent) -> list[Change]:
+        """Empty for an event that the consumer has already had."""
+        cache, name = self._cache, event.type
+        version = event.head.metadata.resource_version or None
+        if name == BOOKMARK:
+            stale = version is None or is_after(cache.deleting, version)
+            body = self._entries.bookmark(event.body, event.head)
+            return [Change(BOOKMARK, position=cache.safe_position if stale else version, body=body)]
+        key = key_of(event.head)
+        old = cache.objects.get(key)
+        if name == DELETED:
+            return self._deleted(event, key, old, version)
+        if not (cache.keeps_objects or self._entries.reshapes):
+            return [Change(name, key, None, None, version, event.body, event.document, version)]
+        entry = self._entries.make(event.body, event.head, old, len(cache.objects))
+        if entry is old:
+            return []
+        change = self._change(event, key, entry, old, version)
+        if old is not None and old.uid == entry.uid:
+            change.type = MODIFIED
+            return [change]
+        if old is not None or (cache.complete and cache.keeps_objects):
+            change.type, change.old = ADDED, None
+        return [change] if old is None else [self._vanished(key, old, version), change]
+
+    def without_position(self, event: WatchEvent) -> list[Change]:
+        """For a watch that cannot be resumed."""
+        changes = self.changes(event)
+        for change in changes:
+            change.position = None
+        return changes
+
+    def _deleted(
+        self, event: WatchEvent, key: str, old: Entry | None, version: str | None
+    ) -> list[Change]:
+        cache = self._cache
+        position = self._before(version)
+        if version == cache.deleting and key in cache.deleted:
+            return []
+        if old is None and cache.complete and cache.keeps_objects:
+            stayed_out = Change(DELETED, key, position=position, version=version)
+            return [stayed_out] if key in cache.rejected else []
+        if old is not None and old.uid != event.head.metadata.uid:
+            return [self._vanished(key, old, version)]
+        entry = self._entries.make(event.body, event.head, None, len(cache.objects))
+        change = self._change(event, key, entry, old, version)
+        change.position = position
+        if change.error is not None:
+            change.entry, change.body, change.document = old, None, None
+        return [change]
+
+    def _change(
+        self, event: WatchEvent, key: str, entry: Entry, old: Entry | None, version: str | None
+    ) -> Change:
+        body = None if self._entries.reshapes else event.body
+        change = Change(event.type, key, entry, old, version, body, event.document, version)
+        if isinstance(entry, BadEntry):
+            change.error = entry.error
+        return change
+
+    def _vanished(self, key: str, old: Entry, version: str | None) -> Change:
+        change = diff.deletion(key, old)
+        change.position = self._before(version)
+        return change
+
+    def _before(self, version: str | None) -> str | None:
+        """The latest position from which a watch brings every event that has this version."""
+        cache = self._cache
+        return cache.safe_position if cache.deleting in (None, version) else cache.deleting
