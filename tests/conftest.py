@@ -1,13 +1,9 @@
-import os
 import secrets
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from resilient_watch import testing
-from tests.support.apiserver import RealCluster, find_assets
-
-NO_SERVER = "no kube-apiserver: set KUBEBUILDER_ASSETS or install micromamba"
+from tests.support.apiserver import RealCluster
 
 settings.register_profile(
     "quick",
@@ -20,21 +16,15 @@ settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
-def real():
+def real(assets):
     """A real API server, shared by all the tests of this process."""
-    assets = find_assets()
-    if assets is None:
-        if os.environ.get("RESILIENT_WATCH_REQUIRE_SERVER") == "1":
-            pytest.fail(NO_SERVER, pytrace=False)
-        pytest.skip(NO_SERVER)
     with RealCluster(assets) as cluster:
         yield cluster
 
 
 @pytest.fixture
-def fake():
-    with testing.FakeCluster() as cluster:
-        yield cluster
+def fake(fake_cluster):
+    return fake_cluster
 
 
 @pytest.fixture(params=["fake", "real"])
@@ -61,12 +51,3 @@ def _server_is_left_running(request):
     for server in used:
         if isinstance(server, RealCluster):
             server.start_server()
-
-
-def pytest_terminal_summary(terminalreporter):
-    skipped = [r for r in terminalreporter.stats.get("skipped", []) if NO_SERVER in str(r.longrepr)]
-    if skipped:
-        terminalreporter.write_line(
-            f"This run used FakeCluster alone and skipped {len(skipped)} tests ({NO_SERVER}).",
-            yellow=True,
-        )

@@ -45,6 +45,14 @@ def environment(folder, *requirements):
     return python
 
 
+def check_fixtures(python, folder):
+    folder.mkdir()
+    run(python, "-m", "pip", "install", "-q", "pytest", cwd=folder)
+    test = "def test(fake_cluster): assert fake_cluster.list('Namespace')"
+    (folder / "test_it.py").write_text(test)
+    run(python, "-m", "pytest", "-q", cwd=folder)
+
+
 def check_types(python, clone, folder):
     folder.mkdir()
     tools = "mypy", "kubernetes_asyncio", "prometheus_client"
@@ -72,6 +80,7 @@ def main(scratch):
         run(python.with_name("resilient-watch"), "--demo", cwd=scratch)
         manual.check_readme_example(python, cwd=scratch)
         print(f"From {name}: the demo and the README's example run.", flush=True)
+    check_fixtures(python, scratch / "fixtures")
     check_types(python, clone, scratch / "typed")
 
 

@@ -1,74 +1,36 @@
-"""`FakeCluster`: its life cycle, its connections and its faults.
+"""The life cycle and the network faults that both clusters have."""
 
-The store, the watches and the active faults are touched only on the listener's thread.
-"""
-
-from __future__ import annotations
-
-import asyncio
-import builtins
-import json
-import tempfile
+import os
+from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
-from functools import partial
-from pathlib import Path
-from typing import Any
-from weakref import WeakSet
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any, TypeVar
 
-import h11
-
-from . import _http
 from ._access import CRD, ClusterAccess
-from ._http import Request
-from ._listener import Connection, Listener
-from ._reads import Watch
-from ._routes import answer
-from ._status import Json, StatusError
-from ._store import Store
-from ._writes import PERMANENT_NAMESPACES
+from ._listener import Listener
+
+AnyCluster = TypeVar("AnyCluster", bound="Cluster")
 
 
-class FakeCluster(ClusterAccess):
-    """A small Kubernetes API server on loopback, which starts with `manifests` applied.
-
-    `apply`, `get`, `list` and `delete` work through any fault, so a test can change the cluster
-    while its client is cut off. Every method is safe from any thread.
-
-        with FakeCluster(config_map) as cluster:
-            v1 = CoreV1Api(cluster.client())
-            with cluster.refuse():
-                cluster.delete("ConfigMap", "default/a")
-                cluster.expire()
-    """
-
+class Cluster(ClusterAccess):
     def __init__(self, *manifests: Mapping[str, Any]) -> None:
         super().__init__()
-        #: What clients have asked, oldest first. Calls to this object's methods are not listed.
-        self.requests: builtins.list[Request] = []
         self._manifests = manifests
         self._started: Listener | None = None
-        self._store = Store()
-        self._watches: set[Watch] = set()
-        self._watch_connections: WeakSet[Connection] = WeakSet()
-        self._failures: builtins.list[StatusError] = []
-        self._lags: builtins.list[float] = []
 
-    def __enter__(self) -> FakeCluster:
+    def __enter__(self: AnyCluster) -> AnyCluster:
         if self._started:
-            raise RuntimeError("A FakeCluster runs only once: make a new one.")
+            raise RuntimeError(f"A {type(self).__name__} runs only once: make a new one.")
         with ExitStack() as stack:
-            self._folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="fake-cluster-"))
-            self._started = stack.enter_context(closing(Listener(self._serve)))
-            for name in PERMANENT_NAMESPACES:
-                self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
-            for manifest in sorted(self._manifests, key=_may_depend_on_others):
-                self.apply(manifest)
-            self._cleanup = stack.pop_all()
+            self._started = self._start(stack)
+            stack.callback(self._started.close)
+            self._populate()
+            self._cleanup, self._pid = stack.pop_all(), os.getpid()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._cleanup.close()
+        if os.getpid() == self._pid:  # A forked child leaves its parent's cluster alone.
+            self._cleanup.close()
 
     @property
     def port(self) -> int:
@@ -78,19 +40,6 @@ class FakeCluster(ClusterAccess):
     def drop(self) -> None:
         """Reset every open connection, as a load balancer that restarts does."""
         self._listener.reset()
-
-    def end_watches(self) -> None:
-        """End every open watch cleanly, after a last bookmark, as the server's timeout does."""
-        self._listener.call(self._end_watches)
-
-    def expire(self) -> None:
-        """End every open watch, and answer 410 to all versions and continue tokens so far."""
-
-        def compact() -> None:
-            self._end_watches()
-            self._store.compact()
-
-        self._listener.call(compact)
 
     def refuse(self) -> AbstractContextManager[None]:
         """Be down for a block: reset the open connections, and refuse new ones.
@@ -104,112 +53,35 @@ class FakeCluster(ClusterAccess):
     def freeze(self) -> Iterator[None]:
         """Pass nothing on any connection for a block, and close none.
 
-        A watch caught by this stays open and silent for ever. Other connections are reset when
-        the block ends, so that an ordinary call with no timeout does not hang.
+        A watch caught by this stays open and silent for ever. An ordinary call caught by it gets a
+        reset when the block ends, so that one with no timeout does not hang.
 
             with cluster.freeze():
                 cluster.apply(changed)
         """
+        listener = self._listener
         try:
-            with self._listener.blackhole():
+            with listener.blackhole():
                 yield
         finally:
-            self._listener.reset(lambda each: each.frozen and each not in self._watch_connections)
+            self._release_frozen()
 
-    @contextmanager
-    def fail(self, code: int, retry_after: int | None = None) -> Iterator[None]:
-        """End every open watch, and answer each request with this HTTP error for a block.
+    @abstractmethod
+    def _start(self, stack: ExitStack) -> Listener:
+        """Start the server, and return the listener that clients connect to."""
 
-        with cluster.fail(429, retry_after=1):
-            cluster.apply(changed)
-        """
-        if not 400 <= code < 600:
-            raise ValueError(f"fail() takes an HTTP error code from 400 to 599, not {code}.")
-        details = None if retry_after is None else {"retryAfterSeconds": retry_after}
-        failure = StatusError(code, "FakeCluster was told to fail", details=details)
-        active = self._failures
-        with self._listener.during(lambda: active.append(failure), lambda: active.remove(failure)):
-            self.end_watches()
-            yield
+    @abstractmethod
+    def _release_frozen(self) -> None:
+        """End a freeze for every connection but the watches."""
 
-    def lag(self, seconds: float) -> AbstractContextManager[None]:
-        """Delay each watch event for a block, so that caches are stale. Other calls are not slowed.
-
-        Events that are still held back when the block ends are sent then.
-
-            with cluster.lag(0.5):
-                cluster.apply(changed)
-        """
-        if not seconds >= 0:
-            raise ValueError(f"lag() takes a number of seconds, 0 or more, not {seconds}.")
-
-        def end() -> None:
-            self._lags.remove(seconds)
-            for watch in self._watches:
-                watch.wake()
-
-        return self._listener.during(partial(self._lags.append, seconds), end)
+    def _populate(self) -> None:
+        # Namespaces and CRDs first, since other objects may need them.
+        for each in sorted(self._manifests, key=lambda m: m.get("kind") not in ("Namespace", CRD)):
+            self.apply(each)
 
     @property
     def _listener(self) -> Listener:
         if not self._started:
-            raise RuntimeError("This cluster has not started: use `with FakeCluster() as cluster`.")
+            usage = f"with {type(self).__name__}() as cluster"
+            raise RuntimeError(f"This cluster has not started: use `{usage}`.")
         return self._started
-
-    @property
-    def _directory(self) -> Path:
-        return Path(self._folder)
-
-    def _send(self, method: str, path: str, body: Json | None = None) -> Json:
-        request = Request.parse(method, path, {}, _http.encode(body) if body else b"")
-        result = self._listener.call(partial(answer, self._store, request))
-        assert not isinstance(result, Watch)
-        private_copy: Json = json.loads(_http.encode(result[1]))
-        return private_copy
-
-    def _end_watches(self) -> None:
-        for watch in self._watches:
-            watch.bookmark()
-            watch.end()
-
-    async def _serve(self, connection: Connection) -> None:
-        http = _http.HttpConnection(connection)
-        while request := await http.read_request():
-            self.requests.append(request)
-            result = self._answer(request)
-            if isinstance(result, Watch):
-                await self._stream(result, http)
-            else:
-                await http.respond(request, *result)
-
-    def _answer(self, request: Request) -> tuple[int, Json] | Watch:
-        try:
-            if not self._failures:
-                return answer(self._store, request)
-            failure = self._failures[-1]
-        except StatusError as error:
-            failure = error
-        return failure.code, failure.body
-
-    async def _stream(self, watch: Watch, http: _http.HttpConnection) -> None:
-        connection = http.connection
-        self._watches.add(watch)
-        self._watch_connections.add(connection)
-        # A client sends nothing during a watch, so this returns only when it hangs up.
-        hang_up = asyncio.create_task(connection.receive())
-        hang_up.add_done_callback(lambda _: watch.end())
-        try:
-            await http.send(_http.response_head(200))
-            while event := await watch.next_event(lambda: max(self._lags, default=0)):
-                await http.send(h11.Data(_http.encode(event)))
-        finally:
-            self._watches.discard(watch)
-            hang_up.cancel()
-            await asyncio.gather(hang_up, return_exceptions=True)
-        await http.send(h11.EndOfMessage())
-        if not connection.frozen:
-            self._watch_connections.discard(connection)
-
-
-def _may_depend_on_others(manifest: Mapping[str, Any]) -> bool:
-    return manifest.get("kind") not in ("Namespace", CRD)

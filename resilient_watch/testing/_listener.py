@@ -31,14 +31,17 @@ class Connection:
         self.frozen = False
         self._buffer = memoryview(bytearray(1 << 16))  # Reused, or the heap would fragment.
 
+    async def read(self) -> bytes:
+        """Return the next bytes, even if frozen, or none once the peer has closed."""
+        await asyncio.sleep(0)  # A socket that always has data would starve the others.
+        size = await asyncio.get_running_loop().sock_recv_into(self.sock, self._buffer)
+        return bytes(self._buffer[:size])
+
     async def receive(self) -> bytes:
-        """Return the next bytes, or none once the peer has closed."""
-        while True:
-            # A socket that always has data never suspends, and would starve the others.
-            await asyncio.sleep(0)
-            size = await asyncio.get_running_loop().sock_recv_into(self.sock, self._buffer)
-            if not size or not self.frozen:
-                return bytes(self._buffer[:size])
+        """Like `read`, but drop whatever arrives while frozen."""
+        while (data := await self.read()) and self.frozen:
+            pass
+        return data
 
     async def send(self, data: bytes) -> None:
         if not self.frozen:
@@ -49,7 +52,7 @@ class Listener:
     """Runs `serve` for each connection. If that returns the connection is closed, or else reset."""
 
     def __init__(self, serve: Callable[[Connection], Coroutine[Any, Any, None]]) -> None:
-        self._serve = serve
+        self._handler = serve
         # Bound for as long as we live, so that the port stays ours while nothing listens on it.
         self._reservation = _bind(0)
         self.port: int = self._reservation.getsockname()[1]
@@ -63,6 +66,10 @@ class Listener:
             target=self._loop.run_forever, name=f"listener-{self.port}", daemon=True
         )
         self._thread.start()
+
+    @property
+    def is_blackhole(self) -> bool:
+        return self._faults["blackhole"] > 0
 
     def call(self, function: Callable[[], T]) -> T:
         """Run `function` on the connections' thread, and return its result."""
@@ -156,9 +163,9 @@ class Listener:
                 connection = Connection(self._socket.accept()[0])
             except OSError:
                 return
-            connection.frozen = self._faults["blackhole"] > 0
+            connection.frozen = self.is_blackhole
             self.accepted += 1
-            task = self.connections[connection] = self._loop.create_task(self._serve(connection))
+            task = self.connections[connection] = self._loop.create_task(self._handler(connection))
             task.add_done_callback(partial(self._finish, connection))
 
     def _finish(self, connection: Connection, task: asyncio.Task[None]) -> None:

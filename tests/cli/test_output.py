@@ -9,7 +9,7 @@ from urllib.request import Request, urlopen
 import pytest
 
 from resilient_watch.cli._columns import age
-from resilient_watch.testing import _cluster, _http
+from resilient_watch.testing import _fake, _http
 from tests.cli.command import definition, manifest
 
 HOSTILE = "a\x1b[2J\x07\x7f\x85\x9b31m\u202e\r\n\tz"
@@ -166,7 +166,7 @@ def test_rows_and_diffs_escape_control_characters(fake, watch, encoding):
 
 
 def test_an_error_from_the_server_is_escaped(fake, refusal, monkeypatch):
-    monkeypatch.setattr(_cluster, "answer", lambda *_: (403, {"message": HOSTILE}))
+    monkeypatch.setattr(_fake, "answer", lambda *_: (403, {"message": HOSTILE}))
     line = refusal("po", "--kubeconfig", fake.kubeconfig())
     assert line.isprintable() and r"403 Forbidden: a\x1b[2J" in line
 

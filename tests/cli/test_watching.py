@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from resilient_watch.cli import _progress
-from resilient_watch.testing import _cluster
+from resilient_watch.testing import _fake
 from tests.cli.command import definition, manifest
 from tests.support.relay import Relay
 
@@ -94,12 +94,12 @@ def test_discovery_asks_only_for_the_group_that_it_needs(fake, start, typed, ask
 
 
 def test_one_broken_group_does_not_hide_the_others(fake, start, refusal, monkeypatch):
-    def answer(store, request, answer=_cluster.answer):
+    def answer(store, request, answer=_fake.answer):
         if request.path == "/apis/apps/v1":
-            raise _cluster.StatusError(503, "no endpoints")
+            raise _fake.StatusError(503, "no endpoints")
         return answer(store, request)
 
-    monkeypatch.setattr(_cluster, "answer", answer)
+    monkeypatch.setattr(_fake, "answer", answer)
     monkeypatch.setenv("KUBECONFIG", fake.kubeconfig())
     start("cronjobs").says("Watching cronjobs.batch")
     assert refusal("deploy").endswith("'deploy', unless in apps/v1, which did not answer")
@@ -127,12 +127,12 @@ def test_a_long_listing_shows_progress(fake, start, monkeypatch, terminal):
         fake.apply(manifest("ConfigMap", f"c{number}"))
     last_page = threading.Event()
 
-    def answer(store, request, answer=_cluster.answer):
+    def answer(store, request, answer=_fake.answer):
         if sum("continue" in each.query for each in fake.requests) == 2:
             last_page.wait(30)
         return answer(store, request)
 
-    monkeypatch.setattr(_cluster, "answer", answer)
+    monkeypatch.setattr(_fake, "answer", answer)
     monkeypatch.setattr(_progress, "_QUIET_SECONDS", 0.01)
     monkeypatch.setattr(_progress, "_LOG_SECONDS", 0.01)
     command = start("cm", "--kubeconfig", fake.kubeconfig(), terminal=terminal)
@@ -171,7 +171,7 @@ def test_a_server_that_is_down_at_the_start_is_one_line(fake, refusal):
 
 
 def test_a_server_of_another_sort_is_one_line(fake, refusal, monkeypatch):
-    monkeypatch.setattr(_cluster, "answer", lambda *_: (200, {"hello": "world"}))
+    monkeypatch.setattr(_fake, "answer", lambda *_: (200, {"hello": "world"}))
     assert "did not answer as a Kubernetes" in refusal("po", "--kubeconfig", fake.kubeconfig())
 
 
