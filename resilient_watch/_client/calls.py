@@ -1,10 +1,10 @@
 """One JSON request to any path, as the caller's `ApiClient` would send it, on every version."""
 
-import copy
 from typing import Any
 
 from .._json import loads
 from . import packages
+from .query import sending_through
 
 _AUTH = ["BearerToken"]
 
@@ -16,8 +16,7 @@ def is_blocking_client(api_client: Any) -> bool:
 
 def call(api_client: Any, rest: Any, method: str, path: str, body: Any, seconds: float) -> Any:
     """Send through the REST layer `rest`, and parse the answer. A PATCH is a JSON merge patch."""
-    client = copy.copy(api_client)
-    client.rest_client = rest
+    client = sending_through(api_client, rest)
     # Default headers beat those of a call, and programs put a patch type among them.
     client.default_headers = {name.title(): v for name, v in api_client.default_headers.items()}
     subtype = "merge-patch+json" if method == "PATCH" else "json"

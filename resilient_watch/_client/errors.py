@@ -8,6 +8,7 @@ from typing import Any
 
 from .._json import loads
 from .._protocol.errors import RequestError, causes_of, printable
+from .._protocol.signals import from_signal_handler
 
 NETWORK: tuple[type[Exception], ...] = (
     ConnectionError,
@@ -19,6 +20,8 @@ NETWORK: tuple[type[Exception], ...] = (
 
 def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Exception:
     """A `RequestError` for an `ApiException` or one of `transport`; any other error as it is."""
+    if isinstance(interruption := from_signal_handler(error), Exception):
+        return interruption
     refusal: Any = next(filter(_is_api_exception, causes_of(error)), None)
     # Client 36 trips over the empty body of its own TLS error.
     tripped = isinstance(error, AttributeError) and refusal and not refusal.status
@@ -50,8 +53,10 @@ def _is_api_exception(error: BaseException) -> bool:
 
 def _untrusted(error: BaseException) -> bool:
     # urllib3 checks `assert_hostname` itself, and raises its own CertificateError.
+    # With pyOpenSSL, only the message tells.
     return any(
         isinstance(cause, ssl.SSLCertVerificationError)
         or type(cause).__name__ == "CertificateError"
+        or (isinstance(cause, ssl.SSLError) and "certificate verify failed" in str(cause))
         for cause in causes_of(error)
     )

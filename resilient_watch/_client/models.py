@@ -16,6 +16,7 @@ from typing import Any
 
 from msgspec import to_builtins as _deep_copy
 
+from .._protocol.signals import from_signal_handler
 from . import packages
 from .layouts import plain_layout, pydantic_layout
 
@@ -153,7 +154,9 @@ def _tolerant(convert: Builder) -> Builder:
             return None
         try:
             return convert(value)
-        except Exception:
+        except Exception as error:
+            if interruption := from_signal_handler(error):
+                raise interruption from None
             return _deep_copy(value)
 
     return build

@@ -54,16 +54,3 @@ def _return_type_finder(package: str) -> Any:
         return module(package, "watch.watch")._find_return_type
     except ModuleNotFoundError:  # Client 36 has an asyncio client, but no Watch for it.
         return _return_type_finder(BLOCKING)
-
-
-def reload_credentials(configuration: Any) -> Any:
-    """After a 401, have the kubeconfig loader behind `configuration` authenticate again.
-
-    Its own hook does so only for tokens whose expiry it has noted, and never notes an OIDC token's.
-    With an asyncio client, the result may have to be awaited.
-    """
-    hook = getattr(configuration, "refresh_api_key_hook", None)
-    for cell in getattr(hook, "__closure__", None) or ():
-        if type(cell.cell_contents).__name__ == "KubeConfigLoader":
-            return cell.cell_contents._load_authentication()
-    return None

@@ -1,20 +1,21 @@
 """The function that the caller wants watched, and how to call it for one request."""
 
-import copy
 import functools
 import inspect
 import pydoc
+import re
 import types
 from collections.abc import Callable, Hashable
 from typing import Any
 
 from .._protocol.config import Config
-from . import packages
+from . import compat, credentials, packages
 
 _LOG = "read_namespaced_pod_log"
 _SIGNATURES = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
 # What a wrapper with a narrow signature can do without.
 _OPTIONAL = ("allow_watch_bookmarks", "resource_version_match", "timeout_seconds", "limit")
+_GIVEN_TWICE = re.compile(r"multiple values for keyword argument '(\w+)'")
 _DYNAMIC_QUERY = {
     "allow_watch_bookmarks": "allowWatchBookmarks",
     "resource_version_match": "resourceVersionMatch",
@@ -65,6 +66,7 @@ class Query:
         self.private = bool(found) and any(map(packages.home, type(self.api_client).__mro__))
         self.is_log = self.method.startswith(_LOG) if found else _takes_follow(func)
         self._parameters = None if found else _named_parameters(func)
+        self._set_by_wrapper: set[str] = set()
 
     def _check_generated(self, asynchronous: bool) -> None:
         if asynchronous == (self.package == packages.BLOCKING):
@@ -101,7 +103,9 @@ class Query:
 
     def auth(self) -> Any:
         """What the client would send now. With an asyncio client, it may have to be awaited."""
-        return self.api_client.configuration.auth_settings() if self.private else None
+        if not self.private:
+            return None
+        return credentials.one_login_at_a_time(self.api_client.configuration).auth_settings()
 
     def identity(self, auth: Any) -> Hashable:
         """Equal for sources that ask one server the same thing as the same user."""
@@ -119,6 +123,8 @@ class Query:
         """Make one request. A private source makes it through `rest_client`."""
         func = self.func
         kwargs = {**self.kwargs, **params, "_preload_content": False, "_request_timeout": timeout}
+        for name in self._set_by_wrapper:
+            kwargs.pop(name, None)
         if self._parameters is not None:
             kwargs = self._narrowed(kwargs, self._parameters)
         if self.dynamic:
@@ -132,10 +138,8 @@ class Query:
             if kwargs.get(name):
                 kwargs[name] = dict(kwargs[name])
         if self.private:
-            client = copy.copy(self.api_client)
-            client.rest_client = rest_client
-            owner = copy.copy(self._owner)
-            setattr(owner, self._client_attribute, client)
+            owner = compat.private_copy(self._owner)
+            setattr(owner, self._client_attribute, sending_through(self.api_client, rest_client))
             method = self.method.removesuffix("_without_preload_content")
             if raw := getattr(owner, f"{method}_without_preload_content", None):
                 func = raw
@@ -143,6 +147,14 @@ class Query:
             else:
                 func = types.MethodType(func.__func__, owner)
         return func(*self.args, **kwargs)
+
+    def leave_to_wrapper(self, error: TypeError) -> bool:
+        """If the wrapper sets an optional argument itself, stop passing it, and return True."""
+        found = _GIVEN_TWICE.search(str(error))
+        if not found or found[1] not in {*_OPTIONAL, "_request_timeout"} - self._set_by_wrapper:
+            return False
+        self._set_by_wrapper.add(found[1])
+        return True
 
     def _narrowed(self, kwargs: dict[str, Any], accepted: frozenset[str]) -> dict[str, Any]:
         unknown = {*_OPTIONAL, "_request_timeout"} - accepted
@@ -159,6 +171,14 @@ class Query:
             "function, or a wrapper that hands on every keyword argument; in tests, use "
             "resilient_watch.testing.FakeCluster instead of a mock"
         )
+
+
+def sending_through(api_client: Any, rest_client: Any) -> Any:
+    """A copy of the caller's client, for one request through a REST layer of ours."""
+    client = compat.private_copy(api_client)
+    client.rest_client = rest_client
+    client.configuration = credentials.one_login_at_a_time(api_client.configuration)
+    return client
 
 
 def _takes_follow(func: Callable[..., Any]) -> bool:

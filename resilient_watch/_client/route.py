@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from .._protocol.steps import Open, Origin, group_url
 
@@ -35,9 +35,16 @@ class Route:
             ours["Accept"] = _METADATA.format("List" if target == "list" else "")
         # Most lists shrink tenfold. Secrets hardly do, and events come one by one.
         dense = Origin.of(url).plural == "secrets" and not self._metadata_only
-        encoding = {"Accept-Encoding": "gzip" if target == "list" and not dense else "identity"}
         theirs = {name.title(): value for name, value in headers.items()}
-        return url, encoding | theirs | ours
+        wanted = theirs.get("Accept-Encoding", "gzip" if target == "list" and not dense else "")
+        ours["Accept-Encoding"] = "gzip" if "gzip" in wanted else "identity"  # We inflate no other.
+        return url, theirs | ours
+
+    def outlasts_request(self, url: str) -> bool:
+        """Whether a wrapper asked for a longer watch than we did, so that silence is no failure."""
+        ours = self.params.get("timeout_seconds")
+        sent = dict(parse_qsl(urlsplit(url).query)).get("timeoutSeconds", "0")
+        return self._target == "watch" and bool(ours) and not 0 < float(sent) <= float(ours or 0)
 
 
 def without_retries(configuration: Any) -> Any:

@@ -148,6 +148,8 @@ class RetryLoop:
             return reply
         if isinstance(reply, RequestError) and reply.timed_out and left <= read_timeout:
             raise Finished
+        if isinstance(reply, RequestError) and reply.expected:
+            return b""
         raise reply
 
     def _attempt_until_failure(

@@ -1,11 +1,12 @@
 """The controller's own requests, each of which ends by its deadline whatever the network does."""
 
 import contextlib
+import time
 from collections import deque
 from concurrent.futures import Future
 from typing import Any
 
-from .._client import packages
+from .._client import credentials
 from .._client.calls import call, is_blocking_client
 from .._client.errors import classify
 from .._client.route import Route
@@ -62,7 +63,7 @@ class RestClient:
             result.add_done_callback(link.close)
             raise RequestError.of_timeout(seconds)
         error = result.exception()
-        if isinstance(error, RequestError) and not error.code:
+        if isinstance(error, RequestError) and error.code in (0, 401):
             link.close()
         else:
             self._idle.append(link)
@@ -72,17 +73,25 @@ class RestClient:
 
     def close(self) -> None:
         self._closed = True
+        self._close_idle()
+
+    def _close_idle(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop().close()
 
     def _send(self, result: "Future[Any]", link: _Link, *request: Any) -> None:
+        configuration, started = self._api_client.configuration, time.monotonic()
         for again in (False, True):
             try:
                 if again:
-                    packages.reload_credentials(self._api_client.configuration)
+                    # An open connection keeps the certificate that it was made with.
+                    self._close_idle()
+                    link.pool.close()
+                    credentials.renew(configuration, started)
                 return result.set_result(call(self._api_client, link.pool.rest_client(), *request))
             except Exception as error:
                 fault = classify(error, (Exception,))
                 if again or not isinstance(fault, RequestError) or fault.code != 401:
+                    credentials.advise(fault, configuration)
                     return result.set_exception(fault)

@@ -3,47 +3,28 @@
 import asyncio
 import contextlib
 import inspect
-import urllib.request
+import os
+import time
+import weakref
+from collections.abc import Coroutine, Iterator
 from typing import Any
 
 import aiohttp
+from aiohttp.http import HttpProcessingError
 
-from ..._client import packages
+from ..._client import credentials, packages
 from ..._client.errors import NETWORK, classify
 from ..._client.query import Query
-from ..._client.route import Route, without_retries
+from ..._client.route import Route
 from ..._protocol.errors import RequestError
 from ..._protocol.steps import Call, Open, Origin, Read, Step
+from ..bodies import READ_SIZE, Inflater, check_error_size, is_gzip
 from .driver import Waker, end_tasks
+from .session import Session
 
 _TRANSPORT = (*NETWORK, aiohttp.ClientError, asyncio.TimeoutError)
 _TLS_RECORD, _READ_SIZE = 16 << 10, 64 << 10
 _NO_TIMEOUT = 1e8  # The clients take a number as a total, and None as five minutes.
-
-
-class _Session:
-    """A REST client of the caller's kind and settings, with a connection of its own."""
-
-    route: Route
-
-    def __init__(self, query: Query) -> None:
-        client = query.api_client
-        rest = self.rest_client = type(client.rest_client)(without_retries(client.configuration))
-        self._session = rest.pool_manager or rest._create_pool_manager()
-        self._timeout = aiohttp.ClientTimeout(connect=query.config.connect_timeout)
-        rest.pool_manager = self
-        # aiohttp consults the environment on a thread, for each request. Mostly it holds nothing.
-        if not urllib.request.getproxies() and aiohttp.helpers.netrc_from_env() is None:
-            self._session._trust_env = False
-
-    def request(self, method: str, url: str, headers: Any, **options: Any) -> Any:
-        url, headers = self.route.adjust(url, headers)
-        options["timeout"] = self._timeout
-        return self._session.request(method, url, headers=headers, **options)
-
-    async def close(self) -> None:
-        self.rest_client.pool_manager = None  # So that neither keeps the other alive.
-        await self._session.close()
 
 
 class Connection:
@@ -53,12 +34,30 @@ class Connection:
         self.stopped = False
         self._query = query
         self._waker = Waker()
-        self._session: _Session | None = None
+        self._session: Session | None = None
         self._response: aiohttp.ClientResponse | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self._step: Step | None = None
         self._task: asyncio.Task[Any] | None = None  # Of an `Open` or a `Wait`.
         self._silent_at = 0.0
+        self._opened_at = 0.0
+        self._silence_is_expected = False
+        self._inflater: Inflater | None = None
+        self._inflated: Iterator[bytes] = iter(())
+        _connections.add(self)
+
+    def disown(self) -> None:
+        """In a forked child, let go of the sockets without touching the parent's use of them.
+
+        Closing one in the ordinary way would take it out of the epoll that both processes share.
+        """
+        transports = [*self._session.transports] if self._session else []
+        if self._response is not None and self._response.connection is not None:
+            transports.append(self._response.connection.transport)
+        for transport in transports:
+            if transport is not None and not transport.is_closing():
+                with open(os.devnull, "rb") as nothing:
+                    os.dup2(nothing.fileno(), transport.get_extra_info("socket").fileno(), False)
 
     def stop(self) -> None:
         self.stopped = True
@@ -89,7 +88,7 @@ class Connection:
             return await self._open(step)
         if step.__class__ is Call:
             try:
-                return await resolved(step.function())
+                return await self._until_stopped(_called(step.function), _NO_TIMEOUT)
             except Exception as error:
                 return error
         await self._waker.wait_until(lambda: self.stopped, step.seconds)
@@ -106,59 +105,93 @@ class Connection:
     async def _open(self, step: Open) -> Origin | Exception:
         self._loop = asyncio.get_running_loop()
         route = Route(step, self._query.config.metadata_only)
-        task = asyncio.create_task(self._request(step, route))
+        try:
+            url = await self._until_stopped(self._request(step, route), step.timeout)
+        except Exception as error:
+            await self._hang_up()
+            failure = classify(error, _TRANSPORT)
+            if self._query.private:
+                credentials.advise(failure, self._query.api_client.configuration)
+            return failure
+        self._silence_is_expected = route.outlasts_request(route.asked or url)
+        return Origin.of(route.asked or url)
+
+    async def _until_stopped(self, work: Coroutine[Any, Any, Any], timeout: float) -> Any:
+        task = asyncio.create_task(work)
         task.add_done_callback(lambda _: self._waker.wake())
         try:
-            await self._waker.wait_until(lambda: self.stopped or task.done(), step.timeout)
+            await self._waker.wait_until(lambda: self.stopped or task.done(), timeout)
         finally:
             if abandoned := not task.done():
                 task.cancel()
                 await self._hang_up()
                 await end_tasks([task])
-            error = None if task.cancelled() else task.exception()
-        if abandoned or error is not None:
-            await self._hang_up()
-            if abandoned or not isinstance(error, Exception):
-                return RequestError.of_timeout(step.timeout)
-            return classify(error, _TRANSPORT)
-        return Origin.of(route.asked or task.result())
+            elif not task.cancelled():
+                task.exception()  # Or asyncio would log it, if we are being cancelled.
+        if abandoned or task.cancelled():
+            raise RequestError.of_timeout(timeout)
+        return task.result()
 
     async def _request(self, step: Open, route: Route) -> str:
         query, rest_client = self._query, None
         if query.private:
+            self._session = self._session or Session(self._query)
             if step.reauthenticate:
-                await resolved(packages.reload_credentials(query.api_client.configuration))
-            self._session = self._session or _Session(self._query)
+                credentials.renew(query.api_client.configuration, self._opened_at)
+                self._session.reload_certificate()
             self._session.route = route
-            rest_client = self._session.rest_client
-        response = await resolved(query.call(route.params, _NO_TIMEOUT, rest_client))
+            rest_client = self._session.rest_client()
+        self._opened_at = time.monotonic()
+        while True:
+            try:
+                response = await resolved(query.call(route.params, _NO_TIMEOUT, rest_client))
+                break
+            except TypeError as mistake:
+                if not query.leave_to_wrapper(mistake):
+                    raise
         if not isinstance(response, aiohttp.ClientResponse):
             raise query.not_a_response(response)
-        self._response = response
+        self._response, self._inflated = response, iter(())
+        # A wrapper's session inflates for itself.
+        self._inflater = Inflater() if route.asked and is_gzip(response.headers) else None
         if response.connection is not None:
             _shorten_reads(response.connection.transport)
-        if not 200 <= response.status < 300:
+        if response.status != 200:
+            body = bytearray()
+            while data := await self._next_piece(response.content):
+                body += data
+                check_error_size(body, response.status)
             error: Any = packages.api_error(query.package, response.status, response.reason or "")
-            error.headers, error.body = response.headers, await response.text(errors="replace")
+            error.headers, error.body = response.headers, body.decode(errors="replace")
             raise error
         return str(response.url)
+
+    async def _next_piece(self, content: aiohttp.StreamReader) -> bytes:
+        while not (piece := next(self._inflated, b"")):
+            data = await content.read(READ_SIZE)
+            if not data or self._inflater is None:
+                return data
+            self._inflated = self._inflater.inflate(data)
+        return piece
 
     async def _read(self, timeout: float, again: bool) -> bytes | Exception:
         assert self._response is not None and self._loop is not None
         content = self._response.content
         try:
-            data = content.read_nowait()
-            if not data and not content.at_eof():
+            data = b"" if self._inflater else content.read_nowait(READ_SIZE)
+            if not data:
                 if not again:
                     self._silent_at = self._loop.time() + timeout
                 timer = self._loop.call_at(self._silent_at, self._interrupt, timeout)
                 try:
-                    data = await content.readany()
+                    data = await self._next_piece(content)
                 finally:
                     timer.cancel()
         except Exception as error:
             _discard(self._response)  # The next step hangs up.
-            return error if isinstance(error, RequestError) else RequestError(error)
+            if type(error) is RuntimeError and str(error) == "Connection closed.":  # aiohttp's.
+                return RequestError(aiohttp.ClientConnectionError(error))
+            return classify(error, (OSError, HttpProcessingError, *_TRANSPORT))
         if not data:
             self._response.release()
             self._response = None
@@ -167,7 +200,25 @@ class Connection:
     def _interrupt(self, silence: float) -> None:
         # If the loop was held up, data may have come in this very turn. That is no silence.
         if (response := self._response) and (self.stopped or response.content._waiter):
-            response.content.set_exception(RequestError.of_timeout(silence))
+            failure = RequestError.of_timeout(silence)
+            failure.expected = self._silence_is_expected
+            response.content.set_exception(failure)
+
+
+_connections: "weakref.WeakSet[Connection]" = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for connection in _connections:
+        connection.disown()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_all)
+
+
+async def _called(function: Any) -> Any:
+    return await resolved(function())
 
 
 async def resolved(value: Any) -> Any:

@@ -6,9 +6,12 @@ A watch sends a chunk for each event and a log one for each line. The layers of 
 
 import contextlib
 import re
+import socket
 import ssl
 from collections.abc import Iterator
 from typing import Any
+
+from ..._protocol.signals import from_signal_handler
 
 _READ_SIZE = 96 << 10
 _HEADER = re.compile(rb"(?:\r\n)?([0-9a-fA-F]{1,15})(?:[; ][^\r\n]*)?\r\n").match
@@ -25,7 +28,7 @@ def arrivals(sock: Any) -> Iterator[bytes]:
     buffer, rest = memoryview(bytearray(_READ_SIZE)), 0
     while size := sock.recv_into(buffer):
         rest -= 1
-        if rest < 0:
+        if rest < 0 and isinstance(sock, socket.socket):  # pyOpenSSL's is no real socket.
             size = _add_backlog(sock, buffer, size)
             rest = 0 if size > _READ_SIZE // 4 else 16
         yield bytes(buffer[:size])
@@ -39,7 +42,9 @@ def _add_backlog(sock: Any, buffer: memoryview, size: int) -> int:
             size += more
     except (BlockingIOError, ssl.SSLWantReadError):
         pass
-    except OSError:
+    except OSError as error:
+        if from_signal_handler(error):
+            raise
         forget_tls_error()  # The next read will find the connection closed.
     sock.settimeout(timeout)
     return size

@@ -3,6 +3,7 @@
 import functools
 import http.client
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
@@ -10,14 +11,15 @@ from typing import Any
 import requests
 import urllib3
 
-from ..._client import packages
+from ..._client import compat, credentials, packages
 from ..._client.errors import NETWORK, classify
 from ..._client.query import Query
 from ..._client.route import Route
 from ..._protocol.errors import RequestError
 from ..._protocol.steps import Call, Open, Origin, Read
-from .chunks import arrivals, forget_tls_error, read_chunks
+from .chunks import forget_tls_error
 from .exiting import stopped_at_exit
+from .response import body_of, discard, read_error
 from .session import Pool, SocketCanceller
 from .threads import Waker, start_thread
 
@@ -29,7 +31,7 @@ _TRANSPORT = (
     requests.ConnectionError,
     requests.Timeout,
 )
-_READ_SIZE = 1 << 20
+_FOREVER = 1e8
 
 
 class Silence(urllib3.exceptions.ReadTimeoutError, TimeoutError):
@@ -55,6 +57,8 @@ class Connection:
         self._chunks: Iterator[bytes] = iter(())
         self._socket: Any = None
         self._timeout = 0.0
+        self._opened_at = 0.0
+        self._silence_is_expected = False
 
     def stop(self) -> None:
         self.stopped = True
@@ -70,7 +74,7 @@ class Connection:
             return self._open(step)
         if step.__class__ is Call:
             try:
-                return step.function()
+                return self._in_background(step.function, _FOREVER)
             except Exception as error:
                 return error
         self._waker.wait_until(lambda: self.stopped, step.seconds)
@@ -80,7 +84,7 @@ class Connection:
         """Hang up. The next request connects afresh, with the client's settings of that time."""
         response, self._response, self._socket = self._response, None, None
         self._chunks = iter(())
-        _discard(response)
+        discard(response)
         if self._pool is not None:
             self._pool.close()
             self._pool = None
@@ -95,8 +99,13 @@ class Connection:
             self._take(response)
         except Exception as error:
             self.close()
-            return classify(error, _TRANSPORT)
-        return Origin.of(route.asked or _url_of(response))
+            failure = classify(error, _TRANSPORT)
+            if self._query.private:
+                credentials.advise(failure, self._query.api_client.configuration)
+            return failure
+        url = route.asked or _url_of(response)
+        self._silence_is_expected = route.outlasts_request(url)
+        return Origin.of(url)
 
     def _prepare(self, step: Open, route: Route) -> Callable[[], Any]:
         query, rest_client = self._query, None
@@ -105,13 +114,27 @@ class Connection:
             self._pool.route = route
             rest_client = self._pool.rest_client()
         timeout = (min(self._query.config.connect_timeout, step.timeout), step.timeout)
+        refused_at, self._opened_at = self._opened_at, time.monotonic()
+
+        def send() -> Any:
+            while True:
+                try:
+                    return query.call(route.params, timeout, rest_client)
+                except TypeError as error:
+                    if not query.leave_to_wrapper(error):
+                        raise
 
         def request() -> Any:
             if step.reauthenticate and query.private:
-                packages.reload_credentials(query.api_client.configuration)
-            response = query.call(route.params, timeout, rest_client)
-            if isinstance(response, urllib3.BaseHTTPResponse) and not 200 <= response.status < 300:
-                raise packages.module(query.package, "client").ApiException(http_resp=response)
+                credentials.renew(query.api_client.configuration, refused_at)
+                self._opened_at = time.monotonic()
+            response = send()
+            if compat.belongs_to_exec(response):
+                response.close()
+                raise ConnectionError("an exec on the wrapper's ApiClient took over the request")
+            if isinstance(response, urllib3.BaseHTTPResponse) and response.status != 200:
+                failed = response if query.private else read_error(response)
+                raise packages.module(query.package, "client").ApiException(http_resp=failed)
             return response
 
         return request
@@ -157,7 +180,7 @@ class Connection:
         self._timeout = 0.0
         if self._socket is not None:
             self._canceller.hold(self._socket.fileno())
-        self._chunks = _body(response, self._socket)
+        self._chunks = body_of(response, self._socket)
 
     def _read(self, timeout: float) -> bytes | Exception:
         try:
@@ -169,16 +192,23 @@ class Connection:
         except Exception as error:
             self.close()
             forget_tls_error()
-            if isinstance(error, urllib3.exceptions.ReadTimeoutError | TimeoutError):
-                return RequestError.of_timeout(timeout, Silence)
-            if isinstance(error, OSError):  # As urllib3 would have raised it.
-                error = urllib3.exceptions.ProtocolError(f"Connection broken: {error!r}", error)
-            return RequestError(error)
+            return self._read_failure(error, timeout)
         self._response.release_conn()
         self._response = self._socket = None
         if self._pool is None:
             self._canceller.release()  # The connection is the caller's again.
         return b""
+
+    def _read_failure(self, error: Exception, timeout: float) -> Exception:
+        failure = classify(error, (OSError, *_TRANSPORT))
+        if not isinstance(failure, RequestError):
+            return failure
+        if isinstance(error, urllib3.exceptions.ReadTimeoutError | TimeoutError):
+            failure = RequestError.of_timeout(timeout, Silence)
+            failure.expected = self._silence_is_expected
+        elif isinstance(error, OSError):  # As urllib3 would have raised it.
+            failure.error = urllib3.exceptions.ProtocolError(f"Connection broken: {error!r}", error)
+        return failure
 
 
 def _url_of(response: Any) -> str:
@@ -190,23 +220,7 @@ def _url_of(response: Any) -> str:
     return f"{pool.scheme}://{host}:{pool.port}{url}"
 
 
-def _body(response: Any, sock: Any) -> Iterator[bytes]:
-    if not (sock and response.chunked):
-        yield from iter(functools.partial(response.read1, _READ_SIZE, True), b"")
-    elif "Content-Encoding" in response.headers:
-        yield from response.read_chunked(_READ_SIZE, decode_content=True)
-    else:
-        yield from read_chunks(response._fp.fp.read1(), arrivals(sock))
-        response._fp.close()  # Which tells the connection that it may be used again.
-
-
-def _discard(response: Any) -> None:
-    if isinstance(response, urllib3.HTTPResponse):
-        response.close()
-        response.release_conn()
-
-
 def _discard_late(canceller: SocketCanceller, result: "Future[Any]") -> None:
     if result.exception() is None:
-        _discard(result.result())
+        discard(result.result())
     canceller.release()

@@ -1,7 +1,6 @@
 """One connection, made as the caller's client would make it, that any thread can break."""
 
 import contextlib
-import copy
 import functools
 import socket
 import weakref
@@ -13,7 +12,9 @@ from urllib3._collections import RecentlyUsedContainer
 from urllib3.connection import HTTPConnection
 from urllib3.exceptions import NewConnectionError
 
+from ..._client import compat
 from ..._client.route import Route, without_retries
+from .response import read_error
 
 # No retries, but spelled so that failures have the types that they have by default.
 _ONE_TRY = urllib3.Retry(
@@ -59,13 +60,18 @@ class Pool:
     def __init__(self, api_client: Any, canceller: SocketCanceller) -> None:
         self._api_client, self._configuration = api_client, api_client.configuration
         self._canceller = canceller
-        self._manager = copy.copy(api_client.rest_client.pool_manager)
-        self._manager.pools = RecentlyUsedContainer(4, dispose_func=lambda pool: pool.close())
-        self._manager.connection_pool_kw = {**self._manager.connection_pool_kw, "maxsize": 1}
+        self._manager = api_client.rest_client.pool_manager
+        self._own = isinstance(
+            self._manager, urllib3.PoolManager
+        )  # Anything else is used as it is.
+        if self._own:
+            self._manager = compat.private_copy(self._manager)
+            self._manager.pools = RecentlyUsedContainer(4, dispose_func=lambda pool: pool.close())
+            self._manager.connection_pool_kw = {**self._manager.connection_pool_kw, "maxsize": 1}
 
     def rest_client(self) -> Any:
         """A copy of the caller's REST layer as it is now, which sends through this pool."""
-        rest = copy.copy(self._api_client.rest_client)
+        rest = compat.private_copy(self._api_client.rest_client)
         rest.pool_manager, rest.configuration = self, without_retries(self._configuration)
         return rest
 
@@ -73,6 +79,12 @@ class Pool:
         if fields:
             url += "?" + urlencode(fields)
         url, options["headers"] = self.route.adjust(url, options["headers"])
+        if self._own:
+            self._prepare(url)
+        response = self._manager.request(method, url, **options | {"retries": _ONE_TRY})
+        return response if 200 <= response.status < 300 else read_error(response)
+
+    def _prepare(self, url: str) -> None:
         if self._configuration.cert_file:  # A refresh hook may have put a new one in place.
             for name in ("cert_file", "key_file"):
                 self._manager.connection_pool_kw[name] = getattr(self._configuration, name)
@@ -80,10 +92,10 @@ class Pool:
         pool.ConnectionCls = functools.partial(
             _connection, type(pool).ConnectionCls, self._canceller
         )
-        return self._manager.request(method, url, **options | {"retries": _ONE_TRY})
 
     def close(self) -> None:
-        self._manager.clear()
+        if self._own:
+            self._manager.clear()
 
 
 def _connection(cls: Any, canceller: SocketCanceller, **options: Any) -> Any:

@@ -1,0 +1,26 @@
+import asyncio
+import importlib
+
+from resilient_watch.controller._rest import RestClient
+from tests.support.observers import ASYNC_PACKAGES
+
+NAMES = ("watch", "shared", "all", "informer")
+BLOCKING = list(NAMES)
+ASYNCIO = [f"{name}:{package}" for name in NAMES for package in ASYNC_PACKAGES]
+EVERY = BLOCKING + ASYNCIO
+
+
+def lease_client(api):
+    """What the Lease and finalizers are written with."""
+    return RestClient("test", api, None)
+
+
+def run_async(package, configure, test):
+    """Await `test(api_client, list function)`, and return its result."""
+
+    async def main():
+        module = importlib.import_module(f"{package}.client")
+        async with module.ApiClient(configure(module.Configuration())) as api:
+            return await test(api, module.CoreV1Api(api).list_namespaced_config_map)
+
+    return asyncio.run(main())
