@@ -1,7 +1,8 @@
 """From a change to the event that the caller sees."""
 
 from collections.abc import Callable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -10,6 +11,7 @@ from .._cache.compression import Entry
 from .._json import loads, parse_json
 from .models import Builder, models_of
 
+T = TypeVar("T")
 Event = dict[str, Any]
 
 
@@ -37,6 +39,8 @@ class Decoder:
             models.check(return_type)
             self._build = models.builder(return_type)
         self.parser = None if unmarshal else self._struct or parse_json
+        # The client's models take any JSON, but those of a CRD nest without limit.
+        self.can_fail = bool(self._struct) or "CustomResourceDefinition" in str(return_type)
 
     def event(self, change: Change) -> Event | None:
         """None if the caller is not to see this change."""
@@ -81,8 +85,14 @@ class Decoder:
         return {"type": name, "object": built, "raw_object": raw}
 
     def object(self, entry: Entry) -> Any:
+        """Raises for an object that does not fit."""
         decoded = entry.decoded
-        return self.assemble("", entry.body())["object"] if decoded is None else decoded
+        return at_any_depth(self._object, entry.body()) if decoded is None else decoded
+
+    def _object(self, body: bytes) -> Any:
+        if self._struct is not None:
+            return self._decode_struct(self._struct, body)
+        return loads(body) if self._build is None else self._build(loads(body))
 
     def _decode_struct(self, decode: Callable[[bytes], Any], body: bytes) -> Any:
         try:
@@ -91,3 +101,16 @@ class Decoder:
             raise
         except (msgspec.DecodeError, UnicodeDecodeError):
             return msgspec.convert(loads(body), self._return_type)
+
+
+def at_any_depth(decode: Callable[[Any], T], source: Any) -> T:
+    """Decode a deeply nested object, however much of its stack the caller has used.
+
+    A watcher has scanned every object that is cached, with less stack than a new thread has. So
+    no object needs a trial decoding just to see how deep it is.
+    """
+    try:
+        return decode(source)
+    except RecursionError:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(decode, source).result()

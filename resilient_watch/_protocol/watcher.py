@@ -246,6 +246,8 @@ class Watcher:
         except RequestError as failure:
             if failure.code != 403 and not self._lister.is_hopeless:
                 raise
+            if not self.loop.streamed:  # So that a deadline before the first watch is no clean end.
+                self.loop.policy.failure = failure.error
             return Phase.OPENING
         self.loop.policy.failure, self.stats.contact = None, self._clock()
         self._opening_seconds = 0

@@ -10,7 +10,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from .._cache.cache import ADDED, DELETED, MODIFIED, Change
 from .._client import packages
 from .._client.arguments import read_query
-from .._client.decoding import Decoder, Event
+from .._client.decoding import Decoder, Event, at_any_depth
 from .._client.query import Query
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
@@ -85,8 +85,14 @@ class BaseInformer(Generic[T]):
         if not isinstance(self._resync, int | float | None) or not 0 <= (self._resync or 0) < 1e8:
             raise ValueError(f"resync must be a number of seconds, not {self._resync!r}")
         self._query, self._decoder = read_arguments(func, args, kwargs, asynchronous)
-        self._config = dataclasses.replace(self._query.config, keep_labels=True, retry_forever=True)
         self._indexing = Indexing(self._decoder.object, dict(indexes), compact)
+        self._config = dataclasses.replace(
+            self._query.config,
+            validate=self._indexing.validate if self._decoder.can_fail else None,
+            skip_bad_objects=True,
+            keep_labels=True,
+            retry_forever=True,
+        )
         self._lock = threading.RLock()
         self._next: SharedInformer | None = None  # Holds those who subscribe between two runs.
         self.store = Store(SharedInformer(self._config, self._indexing))
@@ -174,7 +180,7 @@ class BaseInformer(Generic[T]):
             raise run.error
 
     def _event(self, change: Change) -> Event:
-        event = self._decoder.event(change)
+        event = at_any_depth(self._decoder.event, change)
         assert event is not None
         if change.type == MODIFIED and change.old is not None:
             event["old_object"] = self._decoder.object(change.old)

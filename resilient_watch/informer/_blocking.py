@@ -238,3 +238,4 @@ def wait_for(
         for (state,) in states:
             if until(state):
                 return state
+    raise SystemExit  # Only the interpreter's exit stops the connection. None would mean "gone".

@@ -112,8 +112,7 @@ class InformerHandle(Generic[T]):
 
     def rejection(self, key: str) -> Change | None:
         """The latest change to a bad object, whose `error` says what is wrong. Otherwise None."""
-        rejected: dict[str, Change] = getattr(self._run.watcher.cache, "rejected", {})
-        return rejected.get(key)
+        return self._run.watcher.cache.rejected.get(key)
 
     @property
     def namespaces(self) -> list[str | None]:

@@ -14,6 +14,11 @@ IndexKey = tuple[str, Hashable]  # The name of an index, and one of its values.
 IndexKeys = tuple[IndexKey, ...]
 
 
+def is_rejected(change: Change) -> bool:
+    """Whether it is to a state that could not be transformed or decoded. Deletions always apply."""
+    return change.error is not None and change.type != DELETED
+
+
 @dataclasses.dataclass(frozen=True)
 class Indexing:
     """What is done to an object on its way into the store."""
@@ -26,12 +31,18 @@ class Indexing:
     def decodes(self) -> bool:
         return bool(self.functions) or not self.compact
 
+    def validate(self, entry: Entry) -> None:
+        """Raises for an object that cannot be decoded."""
+        obj = self.decode(entry)
+        if not self.compact:
+            entry.decoded = obj
+
     def prepare(self, change: Change) -> IndexKeys:
         """An index function that raises leaves the object out of that index, and nothing else."""
         if change.entry is None:
             return ()
         change.body = None  # Queues are to hold only the compressed entry.
-        if not self.decodes or change.type == DELETED:
+        if not self.decodes or change.type == DELETED or change.error is not None:
             return ()
         obj = self.decode(change.entry)
         if not self.compact:
@@ -57,6 +68,8 @@ class Indexer:
         self._index_keys: dict[str, IndexKeys] = {}
 
     def apply(self, change: Change, index_keys: IndexKeys) -> None:
+        if is_rejected(change):
+            return  # The object keeps its last good state, or stays out.
         change.apply(self.objects)
         key = change.key
         if index_keys == self._index_keys.get(key, ()):

@@ -15,6 +15,7 @@ from typing import Protocol
 from msgspec.structs import replace
 
 from .._cache.cache import ADDED, DELETED, MODIFIED, MOVED, SYNCED, Change
+from ._indexer import is_rejected
 
 LIMIT = 1000
 
@@ -51,6 +52,8 @@ class SubscriberQueue:
         return bool(self._snapshots or self._trailer)
 
     def put(self, change: Change) -> None:
+        if change.key and (change.entry is None or is_rejected(change)):
+            return  # A bad object, which subscribers know in its last good state or not at all.
         with self._lock:
             if self._trailer is None and len(self._queue) < LIMIT:
                 self._queue.append(change)

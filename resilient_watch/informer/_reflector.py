@@ -10,17 +10,24 @@ Invariants:
 import math
 import random
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
 from threading import RLock
 
 from .._cache.cache import SYNCED, Cache, Change
+from .._client.errors import summary
 from .._protocol.config import Config
+from .._protocol.retry_policy import logger
 from .._protocol.status import Stats
 from .._protocol.steps import Step, Steps, YieldPoint
 from .._protocol.watcher import Watcher
-from ._indexer import Indexer, Indexing
+from ._indexer import Indexer, Indexing, is_rejected
 from ._queue import Sink
+
+
+class BadObject(ValueError):
+    """Names an object that could not be transformed or decoded. Its `__cause__` says why."""
 
 
 class Reflector:
@@ -32,6 +39,7 @@ class Reflector:
         self._lock, self._sinks = lock, sinks
         self._indexing = indexing
         self._listed: deque[Change] = deque()
+        self._verdicts: list[Change] = []  # Those of `_listed` that make or unmake a bad object.
 
     def run(self, on_sync: Callable[[], object]) -> Steps[None]:
         """The watcher's steps, without its output."""
@@ -40,11 +48,16 @@ class Reflector:
             step, reply = steps.send(reply), None
             if isinstance(step, Step):
                 reply = yield step
-            elif step.listed:
+                continue
+            if is_rejected(step):
+                self._report(step)
+            if step.listed:
                 staged = staged or (yield from self.indexer.copy())
                 staged.apply(step, self._indexing.prepare(step))
                 self._listed.append(step)
-                if self._indexing.decodes or not len(self._listed) % 500:
+                if step.error is not None or step.key in self.watcher.cache.rejected:
+                    self._verdicts.append(step)
+                if self._indexing.decodes or step.error or not len(self._listed) % 500:
                     yield YieldPoint()
             elif staged is not None:
                 yield from self._switch(staged, step, on_sync)
@@ -58,6 +71,17 @@ class Reflector:
             self.owed.discard(sink)
             for change in self._listed:
                 sink.put(change)
+
+    def _report(self, change: Change) -> None:
+        assert change.error is not None
+        stats, cause = self.watcher.stats, change.error
+        error = BadObject(f"the object {change.key!r} was skipped: {summary(cause)}")
+        error.__cause__ = cause
+        # A whole collection may fail in the same way, so only the first gets a traceback.
+        trace = None if isinstance(stats.last_error, BadObject) else cause
+        logger.error("%s: %s", self.watcher.config.name, error, exc_info=trace)
+        traceback.clear_frames(cause.__traceback__)  # They hold the whole object.
+        stats.last_error = error
 
     def _publish(self, change: Change, on_sync: Callable[[], object]) -> None:
         index_keys = self._indexing.prepare(change)
@@ -79,6 +103,9 @@ class Reflector:
         """Put a whole listing in place, and then tell the subscribers in slices."""
         with self._lock:
             self.indexer, self.watcher.cache.objects = staged, staged.objects
+            for change in self._verdicts:
+                self.watcher.cache.note(change)
+            self._verdicts.clear()
             self.watcher.stats.events += len(self._listed)
             self._listed.append(synced)
             self.owed = self._sinks.copy()

@@ -102,6 +102,11 @@ class SharedInformer:
             self.close()
 
     def _note_sync(self) -> None:
+        rejected = self.watcher.cache.rejected
+        if rejected and not (self.synced or self.indexer.objects):
+            # Every object is bad, so the fault is most likely the caller's.
+            self.close(next(iter(rejected.values())).error)
+            return
         self.synced = True
         self._wake_waiters()
 

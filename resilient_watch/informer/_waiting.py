@@ -1,12 +1,15 @@
 """The part of `wait_for` that does no I/O."""
 
 import dataclasses
+import math
 import random
 import time
 from collections.abc import Callable
 from typing import Any
 
 from .._cache.cache import DELETED, SYNCED, Cache, Change
+from .._client.errors import classify
+from .._protocol.errors import RequestError
 from .._protocol.selectors import with_name
 from .._protocol.status import Stats
 from .._protocol.steps import Steps
@@ -42,16 +45,18 @@ class Waiter:
         self._decoder = decoder
         self._watcher = Watcher(config, Cache(), Stats(), time.monotonic, random.Random())
         self._name = name
-        self._timeout = timeout
+        self._timeout = math.inf if timeout is None else timeout
         self._absent = False
 
     def run(self) -> Steps[None]:
-        """Ends only by raising."""
-        started, cause = time.monotonic(), None
+        """Ends only by raising. An outage at the deadline is a timeout, but a refusal is not."""
+        deadline, cause = time.monotonic() + self._timeout, None
         try:
             yield from self._watcher.run()
         except Exception as error:
-            if self._timeout is None or time.monotonic() - started < self._timeout:
+            failure = classify(error, (Exception,))
+            refused = isinstance(failure, RequestError) and failure.permanent
+            if refused or error is not self._watcher.failure or time.monotonic() < deadline:
                 raise
             cause = error
         what = self.query.config.name + (f" {self._name!r}" if self._name else "")

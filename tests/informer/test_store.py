@@ -180,12 +180,12 @@ def test_a_fatal_error_is_raised_wherever_a_caller_waits(real, namespace, caplog
 def test_after_the_first_sync_even_the_callers_own_errors_are_retried(put, maps):
     errors = []
 
-    def transform(raw):
-        if len(errors) < 2:
+    def wrapper(**kwargs):
+        if kwargs.get("watch") and len(errors) < 2:
             raise ZeroDivisionError
-        return raw
+        return maps[0](maps[1], **kwargs)
 
-    with Informer(*maps, transform=transform, on_error=errors.append) as informer:
+    with Informer(wrapper, on_error=errors.append) as informer:
         put("a")
         eventually(lambda: len(informer.store) == 1)
     assert [type(error) for error in errors] == [ZeroDivisionError] * 2
@@ -195,20 +195,3 @@ def test_after_the_first_sync_even_the_callers_own_errors_are_retried(put, maps)
 def test_a_bad_argument_is_named(fake, kwargs):
     with pytest.raises((TypeError, ValueError), match=next(iter(kwargs))):
         Informer(client.CoreV1Api(fake.client()).list_node, **kwargs)
-
-
-def test_a_relist_that_a_transform_cut_short_leaves_no_ghost():
-    def transform(raw):
-        if raw["metadata"]["name"] == "b" and "a" in server.model.state():
-            server.model.delete("a")
-            raise ZeroDivisionError
-        return raw
-
-    with ScriptedServer() as server:
-        api = client.CoreV1Api(client.ApiClient(server.configure(client.Configuration())))
-        with Informer(api.list_namespaced_config_map, "default", transform=transform) as informer:
-            with server.unseen() as model:
-                model.put("a")
-                model.put("b")
-                model.expire()
-            assert eventually(lambda: list(informer.store)) == ["default/b"]

@@ -1,9 +1,12 @@
+import functools
 import time
 
 import pytest
 from kubernetes import client
 
-from resilient_watch import wait_for
+from resilient_watch import aio, wait_for
+from tests.informer.tools import in_asyncio
+from tests.support.objects import config_map
 
 
 def test_until_sees_every_state_of_the_named_object_and_none_while_it_is_absent(
@@ -47,3 +50,22 @@ def test_a_timeout_during_an_outage_names_its_cause(fake):
     assert (caught.value.__cause__.status, time.monotonic() - started < 2) == (503, True)
     with fake.fail(403), pytest.raises(client.ApiException):
         wait_for(func, until=bool, timeout=5)
+
+
+def test_a_timeout_of_zero_hides_no_refusal_and_no_error_of_the_callers(real, namespace):
+    real.apply(config_map("a", namespace=namespace))
+    refused = client.CoreV1Api(real.client(real.user([], namespace))).list_namespaced_config_map
+    func = client.CoreV1Api(real.client()).list_namespaced_config_map
+    with pytest.raises(client.ApiException, match="403"):
+        wait_for(refused, namespace, until=bool, timeout=0)
+    with pytest.raises((TypeError, ValueError), match="lable_selector"):
+        wait_for(func, namespace, lable_selector="a", until=bool, timeout=0)
+    with pytest.raises(KeyError):
+        wait_for(func, namespace, transform=lambda raw: raw["nope"], until=bool, timeout=0)
+
+    async def test(func):
+        with pytest.raises(Exception, match="403") as caught:
+            await aio.wait_for(func, "default", until=bool, timeout=0)
+        assert caught.value.status == 403
+
+    in_asyncio(functools.partial(real.configure, token=real.user([], namespace)), test)
