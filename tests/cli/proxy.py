@@ -3,6 +3,12 @@
 import asyncio
 import base64
 import re
+import select
+import socket
+import socketserver
+import ssl
+import threading
+from contextlib import contextmanager, suppress
 
 from tests.support.relay import Relay
 
@@ -44,3 +50,31 @@ class Proxy(Relay):
         self.hosts.append(request[5:-2].decode() if by_name else ".".join(map(str, request[4:-2])))
         await client.send(b"\5\0\0\1" + bytes(6))
         return True
+
+
+@contextmanager
+def behind_tls(port, ca):
+    """Yields a port that takes TLS with a certificate from `ca`, and leads to `port`."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    ca.issue_cert("127.0.0.1").configure_cert(context)
+
+    class Forward(socketserver.BaseRequestHandler):
+        def handle(self):
+            with (
+                suppress(OSError),
+                context.wrap_socket(self.request, server_side=True) as outer,
+                socket.create_connection(("127.0.0.1", port)) as inner,
+            ):
+                while True:
+                    source = select.select([outer, inner], [], [])[0][0]
+                    if not (data := source.recv(1 << 16)):
+                        return
+                    (inner if source is outer else outer).sendall(data)
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Forward) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server.server_address[1]
+        finally:
+            server.shutdown()

@@ -3,14 +3,18 @@
 import base64
 import json
 import os
+import threading
 from datetime import datetime, timedelta, timezone
 from pathlib import Path
+from wsgiref.simple_server import make_server
 
 import pytest
-from kubernetes.config import kube_config
+import trustme
+import yaml
 
 from tests.cli.command import manifest
 from tests.cli.kubeconfig import TOKEN, config, credential, jwt, oidc, plugin, tokens, trusting
+from tests.cli.proxy import behind_tls
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
@@ -160,11 +164,29 @@ def test_every_group_and_extra_is_impersonated(real, namespace, start, refusal, 
     assert "userextras/acme.io/team" in refusal("po", "--kubeconfig", write(trusting(real, user)))
 
 
-def test_the_issuers_certificate_is_checked_even_if_no_ca_is_named(fake, start, write, monkeypatch):
-    def renew(loader, provider):
-        roots.append(provider["config"]["idp-certificate-authority"])
+@pytest.mark.client
+def test_an_oidc_token_is_renewed_only_by_an_issuer_that_is_trusted(
+    fake, start, refusal, write, monkeypatch
+):
+    def issuer(environ, start_response):
+        asked.append(environ["PATH_INFO"])
+        start_response("200 OK", [("Content-Type", "application/json")])
+        issued = {"id_token": jwt(4_000_000_000), "refresh_token": "next", "access_token": "-"}
+        return [json.dumps({"token_endpoint": f"{url}/token", **issued}).encode()]
 
-    roots = []
-    monkeypatch.setattr(kube_config.KubeConfigLoader, "_refresh_oidc", renew)
-    start("po", "--kubeconfig", write(config(fake.url, oidc(jwt(1))))).synced()
-    assert "BEGIN CERTIFICATE" in Path(roots[0]).read_text()
+    asked, ca = [], trustme.CA()
+    with make_server("127.0.0.1", 0, issuer) as server, behind_tls(server.server_port, ca) as port:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        url, user = f"https://127.0.0.1:{port}", oidc(jwt(1))
+        settings = user["auth-provider"]["config"]
+        settings |= {"idp-issuer-url": url, "refresh-token": "first"}
+        settings |= {"client-id": "id", "client-secret": "secret"}
+        path = write(config(fake.url, user))
+        assert "certificate verify failed" in refusal("po", "--kubeconfig", path)
+        assert not asked
+        monkeypatch.setenv("SSL_CERT_FILE", write(ca.cert_pem.bytes().decode(), "roots"))
+        start("po", "--kubeconfig", path).synced()
+        server.shutdown()
+    assert tokens(fake) == {f"Bearer {jwt(4_000_000_000)}"}
+    settings |= {"id-token": jwt(4_000_000_000), "refresh-token": "next"}
+    assert yaml.safe_load(Path(path).read_text()) == config(fake.url, user)

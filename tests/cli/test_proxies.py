@@ -1,11 +1,14 @@
 """Which proxy the command uses, and how. The expected choices are those of Go's net/http."""
 
+from pathlib import Path
+
 import pytest
+import trustme
 
 from resilient_watch.cli._proxy import proxy_from_environment
 from tests.cli.command import manifest
 from tests.cli.kubeconfig import config, tokens, trusting
-from tests.cli.proxy import Proxy
+from tests.cli.proxy import Proxy, behind_tls
 
 LOGIN, ESCAPED = "jo@corp:p:/ä%", "jo%40corp:p%3A%2F%C3%A4%25"
 # Loopback to the resolver, but a name like any other to the rules for proxies.
@@ -28,6 +31,20 @@ def test_a_proxy_gets_its_password_and_the_servers_name_on_every_connection(
         real.apply(manifest("ConfigMap", "a", namespace))
         assert command.rows(1)[0][:2] == ["ADDED", "a"]
         assert set(proxy.hosts) == {"localhost"} and len(proxy.hosts) > before
+
+
+def test_a_proxy_may_speak_tls_with_a_certificate_that_the_clusters_ca_file_covers(
+    real, namespace, start, write
+):
+    ca = trustme.CA()
+    both = write(Path(real.ca_file).read_text() + ca.cert_pem.bytes().decode(), "ca.crt")
+    with Proxy(real.port) as proxy, behind_tls(proxy.port, ca) as port:
+        fields = {"proxy-url": f"https://127.0.0.1:{port}", "certificate-authority": both}
+        command = start("cm", "-n", namespace, "--kubeconfig", write(trusting(real, **fields)))
+        command.synced()
+        real.apply(manifest("ConfigMap", "a", namespace))
+        assert command.rows(1)[0][:2] == ["ADDED", "a"]
+        assert proxy.hosts and "Disconnected" not in command.err.text
 
 
 @pytest.mark.parametrize(
