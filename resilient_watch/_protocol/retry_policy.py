@@ -72,7 +72,7 @@ class RetryPolicy:
         self.setbacks += 1
         if self.setbacks == 1:
             return 0.0
-        return self._backoff(_state(self.setbacks, now, now, error))
+        return self._backoff(retry_state(self.setbacks, now, now, error))
 
     def failed(self, fault: RequestError, now: float) -> float | None:
         """Returns the seconds to wait, or None if the error is to be raised."""
@@ -87,7 +87,7 @@ class RetryPolicy:
         if self.failures == 1:
             self._first_failure, self._slept = now, 0.0
         left = self._time_left(fault, now)
-        state = _state(self.failures, self._first_failure, now, fault.error)
+        state = retry_state(self.failures, self._first_failure, now, fault.error)
         state.idle_for = self._slept
         pause = self._backoff(state) if fault.retry_after is None else fault.retry_after
         state.upcoming_sleep = pause = min(pause, left)
@@ -157,7 +157,7 @@ def _release_frames(error: Exception | None) -> None:
         cause.__traceback__ = None
 
 
-def _state(attempt: int, start: float, now: float, error: Exception) -> RetryCallState:
+def retry_state(attempt: int, start: float, now: float, error: Exception) -> RetryCallState:
     """What a tenacity strategy expects to be shown, on our clock."""
     state = RetryCallState(None, None, (), {})  # type: ignore[arg-type]
     state.set_exception((type(error), error, error.__traceback__))

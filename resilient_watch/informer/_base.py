@@ -78,6 +78,7 @@ class BaseInformer(Generic[T]):
     def __init__(
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
     ) -> None:
+        self._arguments = func, args, dict(kwargs)
         indexes, compact = kwargs.pop("indexes", None) or {}, kwargs.pop("compact", True)
         self._resync: float | None = kwargs.pop("resync", None)
         if not isinstance(indexes, Mapping) or not all(map(callable, indexes.values())):

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Awaitable, Callable, Iterator
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from .._cache.cache import Change
+from .._cache.cache import Cache, Change
 from .._cache.compression import Entry
+from .._json import dumps
+from .._protocol.entries import EntryMaker
+from .._protocol.frames import identify
 from .._protocol.steps import Origin
 from ._subscriber import Subscriber
 
@@ -13,6 +16,8 @@ if TYPE_CHECKING:
     from ._base import BaseInformer
 
 T = TypeVar("T")
+_PACKAGE, _AS_DICTS = "resilient_watch.", {"deserialize": False}
+_NOT_FOR_TWINS = ("compact", "indexes", "on_error", "resync", "return_type", "transform")
 
 
 class Progress(NamedTuple):
@@ -109,6 +114,25 @@ class InformerHandle(Generic[T]):
     def entry(self, key: str) -> Entry | None:
         """The last good state of an object."""
         return self._run.indexer.objects.get(key)
+
+    def entry_from(self, key: str, obj: dict[str, Any], kind: tuple[str, str] | None) -> Entry:
+        """The entry that the store would hold for an item of a list. It raises for a bad object."""
+        body = dumps(obj)
+        maker = EntryMaker(self.informer._query.config, Cache(kind=kind))
+        return maker.listed(key, body, identify(body, labels=False), 0)
+
+    def twin(self) -> "BaseInformer[dict[str, Any]]":
+        """A new informer of the same objects, as they come, which runs no code of the user's."""
+        func, args, kwargs = self.informer._arguments
+        options = {name: value for name, value in kwargs.items() if name not in _NOT_FOR_TWINS}
+        if (namespaces := options.get("namespaces")) is not None:
+            followed = hasattr(namespaces, "store")
+            options["namespaces"] = (
+                InformerHandle(namespaces).twin() if followed else self.namespaces
+            )
+        ours = (cls for cls in type(self.informer).__mro__ if cls.__module__.startswith(_PACKAGE))
+        twin: BaseInformer[dict[str, Any]] = next(ours)(func, *args, **options | _AS_DICTS)
+        return twin
 
     def rejection(self, key: str) -> Change | None:
         """The latest change to a bad object, whose `error` says what is wrong. Otherwise None."""

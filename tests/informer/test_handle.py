@@ -4,6 +4,7 @@ from kubernetes import client
 
 from resilient_watch import Informer
 from resilient_watch.informer._handle import InformerHandle
+from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
 
@@ -38,3 +39,19 @@ def test_the_last_user_stops_an_informer_only_if_a_user_started_it(fake):
         first.acquire()
         first.release()
         assert (informer.running, second.ended) == (True, True)
+
+
+def test_a_twin_lists_the_same_objects_and_an_item_can_be_shaped_as_the_store_would(fake):
+    stored = fake.apply(config_map("a"))
+    fake.apply(config_map("other", labels={"app": "other"}))
+    listing = client.CoreV1Api(fake.client()).list_namespaced_config_map
+    informer = Informer(
+        listing, "default", label_selector="app=test", transform=lambda obj: obj | {"data": {}}
+    )
+    handle = InformerHandle(informer)
+    with handle.twin() as twin:
+        assert dict(twin.store) == {"default/a": stored}
+    assert not informer.running
+    item = {"metadata": stored["metadata"], "data": stored["data"]}
+    obj = handle.decode(handle.entry_from("default/a", item, ("v1", "ConfigMap")))
+    assert (obj.kind, obj.metadata.name, obj.data) == ("ConfigMap", "a", {})
