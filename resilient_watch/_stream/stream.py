@@ -12,6 +12,7 @@ from .._client.packages import BLOCKING
 from .._client.query import Query
 from .._protocol.logs.follower import LogFollower
 from .._protocol.merge import merge
+from .._protocol.retry_loop import RetryLoop
 from .._protocol.status import Stats, Status
 from .._protocol.steps import Steps
 from .._protocol.watcher import Watcher
@@ -57,7 +58,8 @@ class Stream:
 
     def follow_log(self) -> Steps[None]:
         newlines = self.query.package != BLOCKING  # As each package's Watch has it.
-        return LogFollower(self.query.config, newlines, self._stats, self._clock, self._rng).run()
+        loop = RetryLoop(self.query.config, self._stats, self._clock, self._rng, page_timeout=0)
+        return LogFollower(loop, newlines).run()
 
     def watch(self, latest: Latest, candidates: list[Lap]) -> Steps[None]:
         """A new watch object inherits from the first of `candidates` that has its query."""

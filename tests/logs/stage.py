@@ -56,6 +56,7 @@ class Follower:
     def __init__(self, package, configure, args, kwargs, *, stock=False, wrapped=False):
         self.lines, self.retried, self.error = [], [], None
         self.warnings = []
+        self._backoff = kwargs.pop("backoff", None)
         self._package, self._stock, self._wrapped = package, stock, wrapped
         self._client = importlib.import_module(f"{package}.client")
         self._configuration = configure(self._client.Configuration())
@@ -123,7 +124,7 @@ class Follower:
             watch.get_return_type = lambda _: "str"  # Or that of `kubernetes.aio` never ends.
         else:
             module = resilient_watch if self._blocking else resilient_watch.aio
-            watch = module.ResilientWatch(on_error=self.retried.append)
+            watch = module.ResilientWatch(on_error=self.retried.append, backoff=self._backoff)
         v1 = self._client.CoreV1Api(api)
         func = wrap(v1) if self._wrapped else v1.read_namespaced_pod_log
         stream = watch.stream(func, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""The machine alone, in virtual time, against a node whose links break at any byte."""
+"""The follower alone, in virtual time, against a node whose links break at any byte."""
 
 import json
 import random
@@ -10,6 +10,7 @@ import pytest
 from resilient_watch._protocol.config import Config
 from resilient_watch._protocol.errors import RequestError
 from resilient_watch._protocol.logs.follower import LogFollower
+from resilient_watch._protocol.retry_loop import RetryLoop
 from resilient_watch._protocol.status import Stats
 from resilient_watch._protocol.steps import Open, Origin, Read, Wait
 from tests.support.kubelet import RECORD_SIZE, SECOND, Log, Reader
@@ -46,7 +47,7 @@ class World:
         self.zone = timezone(timedelta(hours=rng.choice([0, 0, 8, -5])))
         self.log, self.next_log = Log(self.zone), None
         self.private = rng.random() < 0.7
-        self.tells = self.private and rng.random() < 0.7  # The pod may be read.
+        self.pod_is_readable = self.private and rng.random() < 0.7
         self.step = rng.choice([0, 1000])
         self.restarts = rng.random() < 0.3 and trouble != "rotation"
         self.lag = rng.choice([0, 0, 3])
@@ -54,7 +55,7 @@ class World:
             [{}, {}, {"tail_lines": rng.choice([0, 1, 2, 5, 500])}, {"since_seconds": 15}]
         ) | rng.choice([{}, {}, {"timestamps": True}, {"limit_bytes": rng.randint(1, 300)}])
         self.future = self.ended = self.reader = None
-        self.in_line = self.node_broke = self.excused = False
+        self.in_line = self.node_broke = self.no_promise = False
         self.lines, self.starting_until, self.broke = [], 0, False
         self.scheduled_at = self.started_at = 0
         self.stream = {"stream": "Stdout"} if trouble == "stream" else {}
@@ -71,7 +72,7 @@ class World:
         self.last_line = rng.choice([b"", b"last"])
         unbroken = query(self.asked | self.stream | {"follow": True})
         self.expected = Reader(self.log, unbroken, self.node_time(0))
-        self.faults = rng.randint(0, 8)
+        self.breaks_left = rng.randint(0, 8)
 
     def node_time(self, now):
         return int((self.skew + now) * SECOND)
@@ -125,9 +126,9 @@ class World:
     def open(self, step):
         rng = self.rng
         self.sleep(0.001)
-        self.reader, self.pending, self.cut, self.fault = None, b"", None, None
+        self.reader, self.pending, self.cut, self.cut_kind = None, b"", None, None
         if step.target == "pod":
-            if not self.tells:
+            if not self.pod_is_readable:
                 return RequestError(Exception("forbidden"), 403)
             self.pending = self.pod()
             return ORIGIN
@@ -140,26 +141,30 @@ class World:
                 return RequestError(Exception("no previous run"), 400)
             log = self.log
         elif self.next_log and not self.lines:
-            # With no line to go by, a restart just after the look at the pod goes unseen.
-            self.excused = True
+            # With no line to go by, a restart just after the probe of the pod goes unseen.
+            self.no_promise = True
         self.reader = Reader(log, query(step.params | self.stream), self.node_time(self.now))
         follows = step.params["follow"]
         if follows and self.future is None:
             self.begin()
-        if self.faults and rng.random() < (0.7 if follows else 0.2):
-            self.faults -= 1
+        if self.breaks_left and rng.random() < (0.7 if follows else 0.2):
+            self.breaks_left -= 1
             self.cut = rng.choice([0, rng.randint(1, 120), rng.randint(1, 6000)])
-            self.fault = rng.choice(["reset", "silence", "node"])
-            # The guarantee is for one break of the node's link in a row, where no pod can be asked.
-            if self.fault == "node" and self.node_broke and not (follows and self.tells):
-                self.fault = "reset"
-            self.node_broke |= self.fault == "node"
+            self.cut_kind = rng.choice(["reset", "silence", "node"])
+            # Unless the pod shows that the container runs, the promise covers one such break.
+            if (
+                self.cut_kind == "node"
+                and self.node_broke
+                and not (follows and self.pod_is_readable)
+            ):
+                self.cut_kind = "reset"
+            self.node_broke |= self.cut_kind == "node"
             self.broke = True
-            # Silence and a clean close are taken for what they look like, if nothing follows them.
+            # After silence or a clean close, a rotation to an empty file leaves no trace.
             if self.trouble == "rotation":
-                self.fault, self.cut = "reset", self.cut * rng.randint(0, 1)
-        elif self.faults and self.trouble == "error" and rng.random() < 0.7:
-            self.faults -= 1
+                self.cut_kind, self.cut = "reset", self.cut * rng.randint(0, 1)
+        elif self.breaks_left and self.trouble == "error" and rng.random() < 0.7:
+            self.breaks_left -= 1
             whole = self.reader.read() if follows and rng.random() < 0.5 else b""
             if not whole.endswith(b"\n"):  # After half a line, an error looks like more of it.
                 whole = whole[: whole.rfind(b"\n") + 1]
@@ -197,12 +202,12 @@ class World:
                 if self.now >= until and self.reader.caught_up:
                     return RequestError.of_timeout(timeout)
         if self.cut == 0:
-            if self.fault == "silence":
+            if self.cut_kind == "silence":
                 self.sleep(timeout)
                 return RequestError.of_timeout(timeout)
             if self.trouble == "rotation":
                 self.sleep(self.rng.choice([0, 50]))
-            return b"" if self.fault == "node" else RequestError(ConnectionResetError())
+            return b"" if self.cut_kind == "node" else RequestError(ConnectionResetError())
         size = min(self.rng.choice([7, 100, 5000, 99999]), self.cut or 99999)
         data, self.pending = self.pending[:size], self.pending[size:]
         if self.cut:
@@ -211,9 +216,10 @@ class World:
 
     def follow(self):
         config = Config(name="log", private=self.private, log=self.asked)
-        steps = LogFollower(config, True, Stats(), lambda: self.now, self.rng).run()
+        loop = RetryLoop(config, Stats(), lambda: self.now, self.rng, page_timeout=0)
+        steps = LogFollower(loop, newlines=True).run()
         reply = None
-        while self.now < 2000 and not self.excused:
+        while self.now < 2000 and not self.no_promise:
             try:
                 step = steps.send(reply)
             except StopIteration:
@@ -226,14 +232,14 @@ class World:
                 reply = self.sleep(step.seconds)
             else:
                 reply = self.lines.append(step)
-        assert self.excused, "the stream never ended"
+        assert self.no_promise, "the stream never ended"
 
 
 def play(seed, trouble=None):
     """Returns the world and the lines of an unbroken stream, or None if no promise holds in it."""
     world = World(seed, trouble)
     world.follow()
-    if world.excused:
+    if world.no_promise:
         return None
     if world.future is None:
         world.begin()

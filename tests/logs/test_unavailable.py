@@ -8,6 +8,7 @@ import socket
 from contextlib import closing, nullcontext, suppress
 
 import pytest
+from tenacity import wait_fixed
 
 from tests.logs.stage import EVERY_ACCESS, scenario
 from tests.support.processes import Processes
@@ -151,7 +152,7 @@ def test_a_rotation_and_then_quiet_is_no_reason_to_warn(stage, age=0, **how):
 @scenario({"link": "dead"}, {"link": "cut"})
 def test_a_rotation_that_hides_lines_warns(stage, link):
     stage.app.write("one\n", age=3600)
-    log = stage.follow(_request_timeout=3)
+    log = stage.follow(_request_timeout=3, backoff=wait_fixed(0.3))
     log.has("one\n")
     with stage.relay.refuse() if link == "cut" else nullcontext(stage.relay.freeze()):
         stage.app.write("lost\n")
@@ -165,7 +166,7 @@ def test_a_rotation_that_hides_lines_warns(stage, link):
 @scenario()
 def test_a_finished_run_whose_log_stays_unavailable_ends_with_a_warning(stage):
     stage.app.write("one\n")
-    log = stage.follow()
+    log = stage.follow(backoff=wait_fixed(0.3))
     log.has("one\n")
     with stage.relay.refuse():
         stage.app.write("lost\n")

@@ -1,58 +1,58 @@
 """The state machine of a pod log: follow one run of one container, and resume it after a break.
 
-Lines are always requested with the node's timestamps. A resumed request starts a little before the
-last line that was delivered, and skips up to that very line. Our own clock measures only spans.
-
-A clean close proves nothing, since a broken link to the node looks the same. The log is over when
-the container is not known to run, a replay brings nothing new, and its last record is ours.
+A clean close proves nothing, since the API server also closes cleanly when it loses the node. The
+log is over when the container is not known to run, a replay brings nothing new, and the log's last
+record is the last that we have. Our own clock is never compared with the node's.
 """
 
-import enum
-from collections.abc import Sequence
 from contextlib import closing, suppress
+from enum import Enum, auto
 
-from ..errors import RequestError
-from ..retry_loop import Finished
+from ..errors import ProtocolError, RequestError
+from ..retry_loop import Finished, RetryLoop
 from ..retry_policy import logger
 from ..status import PROOF_SECONDS
-from ..steps import Steps
-from .lines import Body, stamp_of, text_of
-from .probes import LogProbes, NodeError
+from ..steps import Steps, Wait
+from .lines import is_end_of, stamp_of
+from .pod import Container, RunState
+from .position import Position
+from .probes import NodeError, Probes
+from .reader import ROTATED, Ending, Reader
 
-_STUCK_ATTEMPTS, _STUCK_SECONDS = 5, 5.0  # Spent on the rest of a log whose run may be over.
 _STALL_SECONDS = 3.0  # How long to wait for headers, or for the rest of a line, before polling.
-_HELD_HEADERS = 2  # So many stalled requests in a row, with quick polls between, mean a proxy.
+_STUCK_ATTEMPTS, _STUCK_SECONDS = 6, 5.0  # After both, stop asking for the rest of a log.
+_BUFFERING = "is being polled: a proxy may be buffering it"
+_CUT_SHORT = "every response ends before the log does"
+_OVER = (RunState.ENDED, RunState.PREVIOUS)
 
 
-class Ending(enum.Enum):
-    """How the last response ended, which says whether lines may have been written unseen."""
+class Phase(Enum):
+    """Each has a method of the same name, which returns the next phase."""
 
-    CLOSED = enum.auto()  # Cleanly, as at the end of a run.
-    QUIET = enum.auto()  # We hung up to renew it.
-    BROKEN = enum.auto()  # It failed, or a request since has.
+    START = auto()  # -> FOLLOW
+    FOLLOW = auto()  # -> RECONNECT, POLL or CONFIRM
+    POLL = auto()  # -> RECONNECT
+    RECONNECT = auto()  # -> FOLLOW, POLL or FINISH. A failed request leads here too.
+    CONFIRM = auto()  # -> FINISH or RECONNECT
+    FINISH = auto()
 
 
-class LogFollower(LogProbes):
+class LogFollower:
     """Yields each line as a `str`, without its newline unless `newlines`."""
 
-    _begun = False  # It is settled which run is followed, and from where.
-    _opening: Sequence[bytes] = ()  # The first lines of a window, until they are delivered.
-    _run: tuple[str | None, int] | None = None  # The pod's uid, and the restart count.
-    _running: bool | None = None  # None if the pod does not say.
-    _astray = False  # The last replay lacked the place.
-    _passed = False  # It even had newer lines.
-    _first_newer = b""  # The first of those.
-    _closes = 0  # Clean ones, since the last news.
-    _rest = b""  # What follows the last newline, as of a clean close.
-    _ending = Ending.CLOSED
-    _renewed = 0.0  # When we last hung up on a quiet response.
-    _stalled = False  # A proxy may be holding the end of the last response.
-    _held_headers = 0  # Followed requests in a row whose headers never came.
-    _headers_timeout = _STALL_SECONDS
+    def __init__(self, loop: RetryLoop, newlines: bool) -> None:
+        self._loop, self._position = loop, Position()
+        self._probes = Probes(loop, self._position)
+        self._reader = Reader(loop, self._probes, self._position, newlines)
+        self._phase = Phase.START
+        self._run: tuple[str | None, int] | None = None  # The pod's uid, and the restart count.
+        self._stall_timeout = _STALL_SECONDS
+        self._polls = 0  # Since a followed response last got as far as its headers.
+        self._notices: set[str] = set()
 
-    def run(self) -> Steps[None]:  # type: ignore[override]
-        """Lines come up in batches, since every generator on the way adds to their cost."""
-        steps, stats, reply = super().run(self._attempt), self.stats, None
+    def run(self) -> Steps[None]:
+        """The phases yield lines in lists, since each nested generator makes a yield slower."""
+        steps, stats, reply = self._loop.run(self._attempt), self._loop.stats, None
         with closing(steps), suppress(StopIteration):
             while True:
                 step = steps.send(reply)
@@ -62,245 +62,166 @@ class LogFollower(LogProbes):
                 for line in step:
                     stats.events += 1
                     yield line
-                if self._output.full:
+                if self._reader.formatter.room == 0:
                     return
 
     def _attempt(self) -> Steps[None]:
         try:
-            if not (yield from self._find_run()):
-                self._log_is_gone("the container has been replaced, and its log is gone")
-            elif not (yield from self._follow()):
-                return
+            self._phase = yield from getattr(self, f"_{self._phase.name.lower()}")()
         except RequestError as error:
-            if error.code == 204:
-                # The pod has no node yet. All its lines are still to come, so no window applies.
-                if not self._begun:
-                    logger.warning("%s waits for its pod to be scheduled", self.config.name)
-                self._begun = True
-                yield self.wait(
-                    self.policy.setback(self.clock(), ConnectionError("the log ended early"))
-                )
-                return
-            if not self._ends_log(error):
+            failed = self._phase
+            self._phase = Phase.START if self._reader.ending is Ending.NONE else Phase.RECONNECT
+            self._phase = yield from self._recover(error, failed)
+
+    def _start(self) -> Steps[Phase]:
+        """Choose the run to follow, and the line to start from."""
+        self._run = None
+        self._note_run((yield from self._probes.container()))
+        if self._probes.window:
+            self._reader.first_lines = yield from self._probes.find_window()
+            self._reader.ending = Ending.CLOSED
+        self._position.rewind()
+        return Phase.FOLLOW
+
+    def _follow(self) -> Steps[Phase]:
+        """Request the log with `follow`, and read until the response ends or falls silent."""
+        loop, reader, asked = self._loop, self._reader, self._loop.clock()
+        stall_timeout = min(self._stall_timeout, reader.read_timeout)
+        timeout = loop.within_deadline(stall_timeout, PROOF_SECONDS)
+        try:
+            yield from self._probes.request_replay(timeout, follow=True)
+        except RequestError as error:
+            if error.code or not (error.timed_out or loop.clock() - asked >= timeout):
                 raise
-        self.policy.failure = None
-        rest = [self._rest] if self._rest not in (b"", self._outside) else []
-        yield self._output.shape([*self._opening, *rest])
+            return Phase.POLL
+        self._polls = 0
+        if not (yield from reader.read(stall_timeout)):
+            return Phase.RECONNECT
+        if reader.fruitless and self._probes.state is not RunState.RUNNING:
+            return Phase.CONFIRM
+        if self._stuck():
+            raise self._probes.node_error(b"every response ends at once, though the container runs")
+        yield self._backoff()
+        return Phase.RECONNECT
+
+    def _poll(self) -> Steps[Phase]:
+        """Read the log without `follow`, since a buffering proxy passes on a finished response."""
+        asked = self._loop.clock()
+        yield from self._probes.request_replay(self._reader.read_timeout, follow=False)
+        # The server may only be slow, so give the next request time for that.
+        self._stall_timeout = _STALL_SECONDS + 2 * (self._loop.clock() - asked)
+        self._polls += 1
+        if self._polls > 1:
+            self._notice(_BUFFERING)
+        yield from self._reader.read(self._reader.read_timeout)
+        self._reader.ending = Ending.BROKEN  # Nothing watches the log between two polls.
+        self._loop.policy.proved(asked)
+        return Phase.RECONNECT
+
+    def _reconnect(self) -> Steps[Phase]:
+        """Find out whether our run still goes on, and where the node keeps its log."""
+        reader, probes, run = self._reader, self._probes, self._run
+        lacked_position = self._position.ahead or reader.newer_line
+        container = yield from probes.container()
+        self._position.rewind()
+        if container and run and container.pod_uid != run[0]:
+            return self._end_early("the pod has been replaced, and its log is gone")
+        restarted = bool(container and run and container.current != run[1])
+        if probes.state is not RunState.PREVIOUS and (restarted or lacked_position):
+            try:  # The pod's status can be out of date, but the logs cannot.
+                restarted = yield from probes.previous_is_ours(default=restarted)
+            except NodeError:  # An older run's log may be gone for good, so retry only for a while.
+                if reader.newer_line and not restarted and not self._stuck():
+                    raise
+        self._note_run(container, restarted)
+        if container and self._run and container.previous > self._run[1]:
+            return self._end_early("the container has restarted twice, and its log is gone")
+        may_be_held = reader.ending is Ending.QUIET and _BUFFERING in self._notices
+        return Phase.POLL if reader.ending is Ending.STALLED or may_be_held else Phase.FOLLOW
+
+    def _confirm(self) -> Steps[Phase]:
+        """Compare our last line with the log's, since two cuts at one byte look like its end."""
+        reader, theirs = self._reader, (yield from self._probes.last_record())
+        rest, ours = reader.rest, reader.rest or self._position.last
+        if stamp_of(theirs) and rest != theirs and rest.startswith(theirs):
+            reader.rest = theirs  # The node appended an error to a last line without a newline.
+            raise self._probes.node_error(rest.removeprefix(theirs))
+        if not (ours or theirs) or (is_end_of(ours, theirs) and (rest or not self._position.ahead)):
+            return self._end_early(ROTATED) if reader.newer_line else Phase.FINISH
+        over = self._probes.state in _OVER and reader.ending is Ending.CLOSED
+        if not theirs and over and self._position.ahead:
+            return Phase.FINISH  # It was rotated after its last line.
+        if not self._stuck():
+            yield self._backoff()
+            return Phase.RECONNECT
+        return self._end_early(_CUT_SHORT if theirs else ROTATED, always_warn=bool(theirs))
+
+    def _finish(self) -> Steps[Phase]:
+        """Deliver what was held back, such as a last line without a newline."""
+        self._loop.policy.failure = None
+        reader = self._reader
+        rest = [] if reader.rest in (b"", self._probes.excluded) else [reader.rest]
+        yield reader.formatter.format(reader.first_lines + rest)
         raise Finished
 
-    def _ends_log(self, error: RequestError) -> bool:
-        """Whether the log is gone for good. If the node only lacks it now, make that transient."""
-        if self._pod_is_deleted(error):
-            if self._begun:
-                self._log_is_gone("the pod was deleted during a break")
-            return self._begun
-        over = self._running is False or error.message.endswith(" is terminated")
-        if isinstance(error, NodeError):
-            unavailable = True
-        elif self._begun:
-            unavailable = error.code in (400, 404)
-        else:
-            unavailable = error.code == 404 and bool(self._running or "pods/log" in error.message)
-        if unavailable:
+    def _recover(self, error: RequestError, failed: Phase) -> Steps[Phase]:
+        """The phase that follows a failed request. Raises `error` for the retry loop to handle."""
+        reader, started = self._reader, self._reader.ending is not Ending.NONE
+        if error.code == 204:  # All the pod's lines are still to come, so no window applies.
+            self._notice("waits for its pod to be scheduled")
+            reader.ending = Ending.CLOSED
+            yield self._backoff()
+            return Phase.RECONNECT
+        if self._probes.pod_is_deleted(error):
+            if not started:
+                raise error
+            return self._end_early("the pod was deleted during a break")
+        # A kubelet that is starting knows no pods, or not yet their containers.
+        exists = self._probes.state is RunState.RUNNING or "pods/log" in error.message
+        unavailable = error.code in (400, 404) if started else error.code == 404 and exists
+        if unavailable or isinstance(error, NodeError):
             error.permanent = False
-        if not (unavailable and over):
-            self._ending = Ending.BROKEN
-        elif self._is_stuck():
-            self._warn(f"the container has ended, and its log is unavailable: {error.describe()}")
-            return True
-        return False
+            if self._probes.state in _OVER or error.message.endswith(" is terminated"):
+                if failed is Phase.FOLLOW and error.code == 500 and reader.fruitless:
+                    return Phase.CONFIRM  # The error may have followed the whole log.
+                if self._stuck():
+                    return self._end_early(
+                        f"it is unavailable: {error.describe()}", always_warn=True
+                    )
+                raise error
+        if started:
+            reader.ending = Ending.BROKEN
+        raise error
 
-    def _log_is_gone(self, cause: str) -> None:
-        if self._ending is not Ending.CLOSED:
-            self._warn(cause)
+    def _note_run(self, container: Container | None, restarted: bool = False) -> None:
+        state = container.state if container else RunState.UNKNOWN
+        if restarted or self._probes.state is RunState.PREVIOUS:
+            state = RunState.PREVIOUS
+            self._run = self._run or (container and (container.pod_uid, container.previous))
+        elif container:
+            self._run = container.pod_uid, container.current
+        if state is not self._probes.state:
+            del self._reader.fruitless[:-1]
+        self._probes.state = state
 
-    def _is_stuck(self) -> bool:
-        """Note an attempt that brought nothing new. Returns whether that has gone on too long."""
-        times = self._stuck
-        times[_STUCK_ATTEMPTS - 1 :] = []
-        times.append(self.clock())
+    def _stuck(self) -> bool:
+        """Count an attempt that brought nothing new. Returns whether there have been enough."""
+        times = self._reader.fruitless
+        times.append(self._loop.clock())
+        del times[1 : 1 - _STUCK_ATTEMPTS]
         return len(times) == _STUCK_ATTEMPTS and times[-1] - times[0] >= _STUCK_SECONDS
 
-    def _find_run(self) -> Steps[bool]:
-        """Aim the next requests at our run. Returns whether the node still has its log."""
-        container = yield from self._read_container()
-        self._place.rewind()
-        restarted = False
-        if container is not None:
-            if not self._begun or self._run is None:
-                run = container.previous if self._previous else container.current
-                self._run = (container.pod_uid, run)
-            if container.pod_uid != self._run[0]:
-                return False
-            restarted = container.current != self._run[1]
-        if not self._previous and (restarted or self._astray):
-            # The status lags behind the node, either way. The logs themselves do not.
-            try:
-                ours = yield from self._previous_is_ours()
-            except NodeError:
-                # The log of an older run may be gone for good, but ours is worth waiting for.
-                if self._passed and not restarted and not self._is_stuck():
-                    raise
-                ours = None
-            self._previous = restarted if ours is None else ours
-        running = False if self._previous else container and container.running
-        if running != self._running:
-            self._stuck.clear()
-        self._running = running
-        if container is None or self._run is None:
-            return True
-        if not self._previous:
-            self._run = (container.pod_uid, container.current)
-        return container.previous <= self._run[1]
+    def _end_early(self, cause: str, always_warn: bool = False) -> Phase:
+        """End without having checked the last line. After a clean close, no loss is likely."""
+        if always_warn or self._reader.ending is not Ending.CLOSED:
+            self._reader.warn(cause)
+        return Phase.FINISH
 
-    def _open(self, patience: float) -> Steps[bool]:
-        """Request the log from the place. Returns False if the response does not follow it.
+    def _backoff(self) -> Wait:
+        error = ProtocolError("the response ended before the log was known to be over")
+        return self._loop.wait(self._loop.policy.setback(self._loop.clock(), error))
 
-        A buffering proxy passes on only full buffers and finished responses. So when a followed
-        response stalls, what there is so far is read with a request that ends by itself.
-        """
-        asked, since = self.clock(), self._place.since
-        if not self._stalled:
-            timeout = self.within_deadline(min(self._headers_timeout, patience), PROOF_SECONDS)
-            try:
-                self._note_name(
-                    (yield from self.request("log", self._params(True, since), timeout))
-                )
-            except RequestError as error:
-                if error.code or not (error.timed_out or self.clock() - asked >= timeout):
-                    raise
-            else:
-                self._held_headers *= self._held_headers >= _HELD_HEADERS
-                return True
-        asked, held, self._stalled = self.clock(), not self._stalled, False
-        self._ending = Ending.BROKEN
-        params = self._params(False, since)
-        self._note_name((yield from self.request("log", params, patience, later_page=True)))
-        latency = self.clock() - asked
-        self._headers_timeout = _STALL_SECONDS + 2 * latency
-        if held and latency < PROOF_SECONDS:
-            self._held_headers += 1
-            if self._held_headers == _HELD_HEADERS:
-                logger.warning("%s is being polled: a proxy may be buffering it", self.config.name)
-        return False
-
-    def _follow(self) -> Steps[bool]:
-        """Read one response. Returns whether the log is over."""
-        place, patience = self._place, self.config.idle_timeout * 0.9
-        if self._window and not self._begun:
-            self._opening = yield from self._find_window()
-            self._begun = True
-            place.rewind()
-        follows = yield from self._open(patience)
-        self._begun = self.stats.synced = True
-        # Newer lines without the place mean rotation, once a restart has been ruled out after them.
-        seen_before, same_run = self._passed, self._passed or self._previous
-        self._astray = self._passed = False
-        body, empty = Body(), True
-        accepted = heard = self.clock()
-        # Only now, or a slow caller could use up its time before the rest has been asked for.
-        opening, self._opening = self._opening, ()
-        yield self._output.shape(list(opening))
-        timeout, stall_timeout = patience, min(patience, _STALL_SECONDS) if follows else patience
-        try:
-            while data := (yield from self.read_stream(timeout)):
-                heard, lines = self.clock(), body.feed(data)
-                if place.ahead:
-                    empty, lines = empty and not lines, place.skip(lines)
-                    if place.passed and not seen_before:
-                        self._astray = self._passed = True
-                        self._first_newer = lines[0]
-                        # A quiet response that missed an older line had a dead link.
-                        if self._ending is not Ending.QUIET or not (
-                            yield from self._written_since(self._renewed, lines[0])
-                        ):
-                            self._ending = Ending.BROKEN
-                        return False
-                    if place.passed and (
-                        self._ending is not Ending.QUIET or lines[0] != self._first_newer
-                    ):
-                        self._warn("the log was rotated during a break")
-                if lines:
-                    self.policy.proved(heard)
-                    self._closes, self._rest, empty = 0, b"", False
-                    self._stuck.clear()
-                    place.advance(lines, len(data) + len(lines[0]))
-                    yield self._output.shape(lines)
-                timeout = stall_timeout if body.in_line and not self._rest else patience
-        except RequestError as fault:
-            if not (fault.timed_out and follows):
-                raise
-            self.policy.proved(accepted)  # A quiet container and a dead link look the same.
-            self._closes, self._renewed, self._astray = 0, self.clock(), bool(place.ahead)
-            self._stuck.clear()
-            self._stalled = body.in_line or self._held_headers >= _HELD_HEADERS
-            if not place.ahead:
-                self._ending = Ending.QUIET
-            elif self._ending is Ending.CLOSED:  # The log goes on, so that close was a break.
-                self._ending = Ending.BROKEN
-            return False
-        rest, error = self._split_error(body.rest())
-        self._astray = bool(place.ahead)
-        self._passed = self._astray and place.precedes(rest)
-        if not self._astray or (same_run and self._passed):
-            self._keep_rest(rest)
-        if not follows:
-            if error:
-                raise error
-            self.policy.proved(accepted)
-            return False
-        if not self._astray or self._ending is Ending.QUIET:
-            self._ending = Ending.CLOSED
-        lingered = self.clock() - heard >= PROOF_SECONDS
-        if lingered:
-            self._stuck.clear()
-        self._closes = 1 if self._running or lingered else self._closes + 1
-        if error and self._running is None:
-            self._closes = 0  # It says nothing of the run.
-        if self._closes > 1 and (yield from self._confirm_end(empty and not rest)):
-            return True
-        if error:
-            raise error
-        if self._running and self._is_stuck():
-            raise self._node_error(b"every response ends at once, though the container runs")
-        yield self.wait(self.policy.setback(self.clock(), ConnectionError("the log ended early")))
-        return False
-
-    def _keep_rest(self, rest: bytes) -> None:
-        """Hold it back, since it is either the log's last line or the start of one that was cut."""
-        if len(rest) >= len(self._rest) and rest != self._rest:
-            self._closes, self._rest = 0, rest
-            self._stuck.clear()
-
-    def _confirm_end(self, empty: bool) -> Steps[bool]:
-        """Two breaks at one byte look just like the end, except that the log has more."""
-        theirs = yield from self._last_record()
-        ours = self._rest or self._place.last
-        if stamp_of(theirs) and self._rest != theirs and self._rest.startswith(theirs):
-            self._rest = theirs  # The node appended an error to a last line without a newline.
-            raise self._node_error(ours.removeprefix(theirs))
-        if theirs or not empty:
-            if _is_end_of(ours, theirs) and (self._rest or not self._place.ahead):
-                if self._passed:
-                    self._log_is_gone("the log was rotated during a break")
-                return True
-            if stuck := self._is_stuck():
-                self._warn("every response ends before the log does")
-            return stuck
-        if not self._place.ahead or (self._running is False and self._ending is Ending.CLOSED):
-            return True
-        # The file is empty though we have had lines: it was rotated, or the answers are cut short.
-        if stuck := self._is_stuck():
-            self._log_is_gone("the log was rotated during a break")
-        return stuck
-
-    def _warn(self, cause: str) -> None:
-        logger.warning("%s may have lost lines: %s", self.config.name, cause)
-
-
-def _is_end_of(line: bytes, record: bytes) -> bool:
-    """The last record of a long line has a timestamp of its own."""
-    text = text_of(record)
-    if stamp_of(line) and text == text_of(line):
-        return line == record
-    return bool(text) and line.endswith(text)
+    def _notice(self, text: str) -> None:
+        if text not in self._notices:
+            self._notices.add(text)
+            logger.warning("%s %s", self._loop.config.name, text)

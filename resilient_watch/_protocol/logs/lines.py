@@ -1,21 +1,20 @@
 """From the bytes of a pod log to stamped lines, and from those to what the caller asked for.
 
-Until the last step a line is bytes, with its timestamp and with its newline if it has one.
+Until it is formatted, a line is bytes, with its timestamp and its newline.
 """
 
-import functools
 import re
 from datetime import datetime
+from functools import lru_cache
 from io import BytesIO
 from operator import itemgetter
 from typing import Any
 
-from ..frames import Lines
+from ..frames import MAX_LINE, too_large
 
 SECOND = 10**9
 STAMP_SIZE = 36  # At most, with its space.
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
-_NEWLINE = ord("\n")
 
 
 def stamp_of(line: bytes) -> bytes:
@@ -35,83 +34,59 @@ def time_of(line: bytes) -> int:
     return second * SECOND + int((found[2] or b"").ljust(9, b"0")) if found and second else 0
 
 
-@functools.lru_cache(maxsize=64)
-def _second(face: bytes, zone: bytes) -> int:
+@lru_cache(maxsize=64)
+def _second(clock: bytes, zone: bytes) -> int:
     try:
-        text = (face + zone.replace(b"Z", b"+00:00")).decode()
+        text = (clock + zone.replace(b"Z", b"+00:00")).decode()
         return max(int(datetime.fromisoformat(text).timestamp()), 0)
     except ValueError:
         return 0
 
 
-class Body:
-    """Cuts one response into lines."""
-
-    def __init__(self) -> None:
-        self._start = b""  # Of the line that is under way.
-        self._long: Lines | None = None  # Takes over for a line that outlasts a read, to limit it.
-
-    def feed(self, data: bytes) -> list[bytes]:
-        lines = BytesIO(data).readlines()  # Several times as fast as `split`.
-        rest = b"" if data[-1] == _NEWLINE else lines.pop()
-        if not lines:
-            self._long = self._long or Lines()
-            self._long.feed_block(self._start + rest)
-            self._start = b""
-            return lines
-        if self._long is None:
-            lines[0] = self._start + lines[0]
-        else:
-            lines[0], self._long = self._long.feed_block(lines[0]), None
-        self._start = rest
-        return lines
-
-    @property
-    def in_line(self) -> bool:
-        """Whether a line has begun and not ended."""
-        return bool(self._start) or self._long is not None
-
-    def rest(self) -> bytes:
-        """What follows the last newline."""
-        return self._start if self._long is None else self._long.take_rest()
+def is_end_of(line: bytes, record: bytes) -> bool:
+    """Whether `line` ends with `record`. Each record of a long line has a timestamp of its own."""
+    text = text_of(record)
+    if stamp_of(line) and text == text_of(line):
+        return line == record
+    return bool(text) and line.endswith(text)
 
 
-class Output:
-    """Applies `timestamps` and `limit_bytes`.
+def split(rest: bytearray, data: bytes) -> list[bytes]:
+    """The lines that `data` completes. `rest` holds what follows the last newline."""
+    lines = BytesIO(data).readlines()  # Several times as fast as `bytes.split`.
+    unfinished = b"" if data.endswith(b"\n") else lines.pop()
+    if rest and lines:
+        lines[0] = bytes(rest) + lines[0]
+        rest.clear()
+    rest += unfinished
+    if len(rest) > MAX_LINE or (lines and len(lines[0]) > MAX_LINE):
+        raise too_large("a log line")
+    return lines
 
-    The node cannot: it would count our timestamps too, and count afresh for each request.
-    """
+
+class Formatter:
+    """Applies `timestamps` and `limit_bytes`, which the node would count anew for each request."""
 
     def __init__(self, arguments: dict[str, Any], newlines: bool) -> None:
-        self.full = False
         self._timestamps = bool(arguments.get("timestamps"))
-        self._room: int | None = arguments.get("limit_bytes")
+        self.room: int | None = arguments.get("limit_bytes")  # Bytes that may still come.
         self._ending = b"" if newlines else b"\n"  # What is taken off each line.
-        # A kubelet's timestamps all have one width. These go by the last that was parsed.
-        self._zones, self._zone_of, self._text = set[bytes](), itemgetter(slice(0)), slice(0)
 
-    def shape(self, lines: list[bytes]) -> list[str]:
+    def format(self, lines: list[bytes]) -> list[str]:
         """Only the last of `lines` may lack its newline."""
         if not lines:
             return []
         if not self._timestamps:
-            if self._room is None and lines[-1][-1] == _NEWLINE and self._fit(lines):
-                text = self._text
+            first = self.room is None and lines[-1].endswith(b"\n") and _STAMP.match(lines[0])
+            # If all the timestamps end as the first does, one slice fits every line.
+            zone = first and len(lines) > 1 and itemgetter(slice(first.start(3), first.end()))
+            if first and (not zone or len(set(map(zone, lines))) == 1):
+                text = slice(first.end(), -1 if self._ending else None)
                 return [line[text].decode("utf-8", "replace") for line in lines]
             lines = list(map(text_of, lines))
-        if self._room is not None:
-            data = b"".join(lines)[: self._room]
-            self._room -= len(data)
-            self.full, lines = not self._room, BytesIO(data).readlines()
+        if self.room is not None:
+            data = b"".join(lines)[: self.room]
+            self.room -= len(data)
+            lines = BytesIO(data).readlines()
         ending = self._ending
         return [line.removesuffix(ending).decode("utf-8", "replace") for line in lines if line]
-
-    def _fit(self, lines: list[bytes]) -> bool:
-        """Whether each has a timestamp that ends just before `_text`."""
-        if self._zones.issuperset(map(self._zone_of, lines)):
-            return True
-        if found := _STAMP.match(lines[0]):
-            self._zone_of = itemgetter(slice(found.start(3), found.end()))
-            self._zones = {self._zone_of(lines[0])}
-            self._text = slice(found.end(), -len(self._ending) or None)
-        return self._zones.issuperset(map(self._zone_of, lines))

@@ -1,5 +1,6 @@
-"""What a pod's status says of the container whose log is followed."""
+"""What a pod's status says about the container whose log is followed."""
 
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 from ..errors import dig
@@ -8,11 +9,18 @@ _STATUSES = ("containerStatuses", "initContainerStatuses", "ephemeralContainerSt
 _FINAL_PHASES = ("Succeeded", "Failed")
 
 
+class RunState(Enum):
+    UNKNOWN = auto()  # The pod cannot be read, or does not say.
+    RUNNING = auto()  # Or has yet to start.
+    ENDED = auto()
+    PREVIOUS = auto()  # It has ended, and the node serves its log with `previous=true`.
+
+
 class Container(NamedTuple):
     """Each run of a container has a log of its own, and is known here by its restart count."""
 
     pod_uid: str | None
-    running: bool  # Or has yet to start.
+    state: RunState
     current: int  # The run whose log a plain request gets.
     previous: int  # The run whose log `previous=true` gets.
 
@@ -28,6 +36,6 @@ def find_container(pod: Any, name: str | None) -> Container | None:
     run = dig(status, "restartCount") or 0
     backing_off = "waiting" in state and bool(run or dig(status, "lastState"))
     # An evicted pod may keep the states that its containers had.
-    running = not (backing_off or "terminated" in state or phase in _FINAL_PHASES)
-    previous = run if backing_off else run - 1
-    return Container(dig(pod, "metadata", "uid"), running, run, previous)
+    ended = backing_off or "terminated" in state or phase in _FINAL_PHASES
+    run_state = RunState.ENDED if ended else RunState.RUNNING
+    return Container(dig(pod, "metadata", "uid"), run_state, run, run if backing_off else run - 1)

@@ -1,8 +1,8 @@
-"""How far a pod log has been delivered, known well enough to find that point in a replay.
+"""How far a pod log has been delivered, in a form that a replay of the log can be skipped up to.
 
-Lines may share both timestamp and text, so the place is the n-th line of the log that bears a
-certain timestamp. Timestamps need not rise: stdout and stderr are stamped apart. Where the server
-sends none, the place is simply the n-th line.
+Lines may share both timestamp and text, so a position is the n-th line with a certain timestamp.
+Timestamps need not rise, since stdout and stderr are stamped separately. If the server sends none,
+a position is the n-th line of the log.
 """
 
 from datetime import datetime, timezone
@@ -19,20 +19,20 @@ def since_time(time: int) -> str:
     return second.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-class Place:
-    """`advance` only takes notes, since it sees every line. `rewind` works out what they mean."""
+class Position:
+    """`advance` sees every line, so it only stores them. `rewind` computes the position."""
 
     def __init__(self) -> None:
         self.last = b""  # The last line.
         self.time = 0  # Its time, as of `rewind`.
         self.since: str | None = None  # Where a replay must start, as of `rewind`.
         self.ahead = 0  # How many lines with its timestamp the replay has yet to bring.
-        self.passed = False  # The replay went beyond the place without meeting it.
+        self.missed = False  # The replay went beyond the position without meeting it.
         self._recent: list[bytes] = []
         self._size = 0
         self._dropped = b"", 0  # The timestamp of the last line to leave `_recent`, and its count.
-        self._newest = 0
-        self._stamp = b""
+        self._newest = 0  # The latest time of any line.
+        self._stamp = b""  # The timestamp of the position.
 
     def advance(self, lines: list[bytes], size: int = 0) -> None:
         """`size` is roughly that of the lines, and bounds the memory that they keep."""
@@ -43,10 +43,10 @@ class Place:
             self._compact()
 
     def rewind(self) -> None:
-        """Expect a replay."""
+        """Prepare to skip a replay."""
         self._compact()
-        self.passed = False
-        # A kubelet's own complaints have no timestamp, and are not replayed.
+        self.missed = False
+        # A line that `sinceTime` has cut has no timestamp, so the position is the one before it.
         stamps = [stamp for stamp in map(stamp_of, self._recent) if stamp]
         self._stamp = stamps[-1] if stamps else b""
         self.ahead = self._count(self._stamp, self._recent)
@@ -56,12 +56,12 @@ class Place:
             self.since = since_time(self.time)
 
     def skip(self, lines: list[bytes]) -> list[bytes]:
-        """Return those lines of a replay that come after the place."""
+        """Return those lines of a replay that come after the position."""
         for index, line in enumerate(lines):
             if self.ahead and line.startswith(self._stamp):
                 self.ahead -= 1
             elif not self.ahead or self.precedes(line):
-                self.passed, self.ahead = self.ahead > 0, 0
+                self.missed, self.ahead = self.ahead > 0, 0
                 return lines[index:]
         return []
 
@@ -74,6 +74,7 @@ class Place:
         return sum(line.startswith(stamp) for line in lines) + (count if dropped == stamp else 0)
 
     def _compact(self) -> None:
+        """Keep only the timestamps of the last few lines."""
         old, kept = self._recent[:-_KEPT_LINES], self._recent[-_KEPT_LINES:]
         self._recent, self._size = [line[:STAMP_SIZE] for line in kept], 0
         if old:
