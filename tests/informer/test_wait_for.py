@@ -1,4 +1,6 @@
 import functools
+import signal
+import threading
 import time
 
 import pytest
@@ -69,3 +71,22 @@ def test_a_timeout_of_zero_hides_no_refusal_and_no_error_of_the_callers(real, na
         assert caught.value.status == 403
 
     in_asyncio(functools.partial(real.configure, token=real.user([], namespace)), test)
+
+
+def test_an_exception_from_a_signal_handler_ends_a_quiet_wait(maps):
+    class TimeLimit(Exception):
+        pass
+
+    def on_signal(*_):
+        raise TimeLimit
+
+    def until(obj):
+        main = threading.main_thread().ident
+        threading.Timer(0.3, signal.pthread_kill, (main, signal.SIGUSR1)).start()
+
+    before = signal.signal(signal.SIGUSR1, on_signal)
+    try:
+        with pytest.raises(TimeLimit):
+            wait_for(*maps, name="a", until=until, timeout=20)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
