@@ -24,8 +24,8 @@ class ResilientWatch(BaseWatch, Watch):
     >>> for event in ResilientWatch().stream(v1.list_namespaced_pod, "default"):
     ...     print(event["type"], event["object"].metadata.name)
 
-    :param return_type: A model or its name, as for `Watch`, or a `msgspec.Struct` with just the
-        fields wanted, which is the fastest.
+    :param return_type: A model or its name, as for `Watch`, or a class with just the fields
+        wanted: a `msgspec.Struct`, which is the fastest, a dataclass or a pydantic model.
     :param dedup: Keep a compressed cache. Without it, lost history repeats every object and hides
         deletions.
     :param shared: Use one connection and cache for all equal streams in this process.

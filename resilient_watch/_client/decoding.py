@@ -10,6 +10,7 @@ from .._cache.cache import BOOKMARK, Change
 from .._cache.compression import Entry
 from .._json import loads, parse_json
 from .models import Builder, models_of
+from .return_types import builds_itself, own_type
 
 T = TypeVar("T")
 Event = dict[str, Any]
@@ -30,17 +31,18 @@ class Decoder:
         self._return_type = return_type
         self._bookmarks = bookmarks
         self._unmarshal = unmarshal
-        self._struct: Callable[[bytes], Any] | None = None
+        # An override may build whatever class it is given.
+        own = None if unmarshal else own_type(return_type)
+        self._own = own.decode if own else None
         self._build: Builder | None = None
-        if isinstance(return_type, type) and issubclass(return_type, msgspec.Struct):
-            self._struct = msgspec.json.Decoder(return_type).decode
-        elif return_type:
+        if return_type and not (unmarshal or self._own):
             models = models_of(package)
             models.check(return_type)
             self._build = models.builder(return_type)
-        self.parser = None if unmarshal else self._struct or parse_json
+        self._keeps_raw = self._own is None or builds_itself(return_type)
+        self.parser = None if unmarshal else own.parse if own else parse_json
         # The client's models take any JSON, but those of a CRD nest without limit.
-        self.can_fail = bool(self._struct) or "CustomResourceDefinition" in str(return_type)
+        self.can_fail = bool(self._own) or "CustomResourceDefinition" in str(return_type)
 
     def event(self, change: Change) -> Event | None:
         """None if the caller is not to see this change."""
@@ -71,15 +73,14 @@ class Decoder:
 
     def assemble(self, name: str, body: bytes, document: Any = None) -> Event:
         is_object = name != BOOKMARK and name != "ERROR"
-        if self._struct is not None:
-            if not is_object:
-                return {"type": name, "object": loads(body)}
-            if isinstance(document, msgspec.Struct):
-                return {"type": name, "object": document}
+        if self._own is not None:
             try:
-                return {"type": name, "object": self._decode_struct(self._struct, body)}
+                if document is None or not is_object:
+                    document = self._own(body) if is_object else loads(body)
+                event = {"type": name, "object": document}
             except msgspec.ValidationError as error:
-                return {"type": name, "object": loads(body), "error": str(error)}
+                event = {"type": name, "object": loads(body), "error": str(error)}
+            return event | {"raw_object": loads(body)} if self._keeps_raw else event
         raw = loads(body) if document is None else document
         built = self._build(raw) if self._build is not None and is_object else raw
         return {"type": name, "object": built, "raw_object": raw}
@@ -90,17 +91,9 @@ class Decoder:
         return at_any_depth(self._object, entry.body()) if decoded is None else decoded
 
     def _object(self, body: bytes) -> Any:
-        if self._struct is not None:
-            return self._decode_struct(self._struct, body)
+        if self._own is not None:
+            return self._own(body)
         return loads(body) if self._build is None else self._build(loads(body))
-
-    def _decode_struct(self, decode: Callable[[bytes], Any], body: bytes) -> Any:
-        try:
-            return decode(body)
-        except msgspec.ValidationError:
-            raise
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return msgspec.convert(loads(body), self._return_type)
 
 
 def at_any_depth(decode: Callable[[Any], T], source: Any) -> T:

@@ -41,7 +41,9 @@ def item_type(package: str, func: Callable[..., Any]) -> Any:
     listed = _return_type_finder(package)(func)
     name = listed if isinstance(listed, str) else listed.__name__
     if not name.endswith("List"):
-        return listed
+        # A wrapper may be annotated with any class, such as that of its response.
+        is_model = isinstance(listed, str) or hasattr(listed, "from_dict")
+        return listed if is_model or hasattr(listed, "openapi_types") else object
     models = module(package, "client.models")
     items = getattr(getattr(models, name, None), "openapi_types", {}).get("items")
     name = items[len("list[") : -1] if items else name.removesuffix("List")
