@@ -6,7 +6,7 @@ from typing import Any
 
 from tenacity import RetryCallState
 
-from .._cache.compression import Entry
+from .._cache.compression import Compressor, Entry
 from .frames import Parser
 
 Backoff = Callable[[RetryCallState], float]
@@ -49,6 +49,7 @@ class Config:
     # Gets the error when an outage begins and each minute while it lasts, and None when it ends.
     on_outage: Callable[[Exception | None], object] = lambda error: None
     skip_bad_objects: bool = False  # Such an object is a change with `error`, and ends nothing.
+    compressor: Compressor | None = None  # One to share with other watches.
     keep_labels: bool = False  # Entries carry their labels.
     retry_forever: bool = False  # Once synced, every error is retried.
 

@@ -23,7 +23,7 @@ class EntryMaker:
     def __init__(self, config: Config, cache: Cache) -> None:
         self._config = config
         self._cache = cache
-        self._compressor = Compressor()
+        self._compressor = config.compressor or Compressor()
         # Replicas have equal labels. The copy drops the encoder's spare room.
         self._intern = functools.lru_cache(1024)(lambda labels: bytes(memoryview(labels)))
         self.reshapes = config.metadata_only or config.transform is not None

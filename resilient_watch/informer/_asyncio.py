@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import inspect
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar, overload
 
@@ -14,6 +15,9 @@ from .._client.query import Query
 from .._transport.asyncio.connection import Connection, resolved
 from .._transport.asyncio.driver import Outputs, Turns, Waker, drive
 from ._base import FOREVER, BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error
+from ._handle import InformerHandle
+from ._namespaces import NamespacesInformer
+from ._reflector import Reflector
 from ._shared import SharedInformer
 from ._subscriber import Subscriber
 from ._waiting import Until, Waiter
@@ -23,10 +27,13 @@ _Self = TypeVar("_Self", bound="Informer[Any]")
 
 
 class Runner:
-    """A shared informer at work in a background task."""
+    """A reflector of a shared informer, at work in a background task."""
 
-    def __init__(self, informer: SharedInformer, query: Query) -> None:
+    def __init__(
+        self, informer: SharedInformer, query: Query, reflector: Reflector | None = None
+    ) -> None:
         self.informer = informer
+        self._reflector = reflector or informer.reflectors[None]
         self._connection = Connection(query)
         self.interrupt = self._connection.stop
         self._task = asyncio.create_task(self._run(), name="resilient-watch")
@@ -34,12 +41,9 @@ class Runner:
         informer.add_runner(self)
 
     async def _run(self) -> None:
-        with self.informer.running() as steps:
-            try:
-                await anext(Outputs(drive(steps, self._connection, lambda output: None)), None)
-            except (asyncio.CancelledError, GeneratorExit):  # As when its loop shuts down.
-                self.informer.close()
-                raise
+        with _ending(self.informer, self._reflector):
+            steps = self.informer.steps(self._reflector)
+            await anext(Outputs(drive(steps, self._connection, lambda output: None)), None)
 
     def _finished(self, task: "asyncio.Task[None]") -> None:
         self.informer.runners.discard(self)
@@ -49,6 +53,41 @@ class Runner:
     async def stop(self) -> None:
         self.informer.close()
         await asyncio.wait([self._task])
+
+
+class Follower:
+    """A task that keeps an informer's namespaces equal to the keys of another informer."""
+
+    def __init__(self, informer: NamespacesInformer, followed: InformerHandle[Any]) -> None:
+        self._informer, self._followed, self._waker = informer, followed, Waker()
+        self.interrupt = self._waker.wake
+        self._task = asyncio.create_task(self._run(), name="resilient-watch")
+        self._task.add_done_callback(self._finished)
+        informer.add_runner(self)
+        informer.follow(followed, self._waker.wake)
+
+    async def _run(self) -> None:
+        with _ending(self._informer):
+            while self._informer.update(Runner):
+                await self._waker.wait(None)
+        await resolved(self._followed.release())
+
+    def _finished(self, task: "asyncio.Task[None]") -> None:
+        self._informer.runners.discard(self)
+        if task.cancelled():  # Then both informers are stopped, but nobody waits for them.
+            self._informer.close()
+            if inspect.iscoroutine(waiting := self._followed.release()):
+                waiting.close()
+
+
+@contextlib.contextmanager
+def _ending(informer: SharedInformer, reflector: Reflector | None = None) -> Iterator[None]:
+    with informer.ending(reflector):
+        try:
+            yield
+        except (asyncio.CancelledError, GeneratorExit):  # A stop, as when the loop shuts down.
+            informer.close()
+            raise
 
 
 class Reader(Generic[T]):
@@ -120,6 +159,8 @@ class Informer(BaseInformer[T]):
     ...     async for event in pods.events(): ...
     """
 
+    _runner, _follower = Runner, Follower
+
     # No call may fit two of these, or mypy gives up and infers Any.
     @overload
     def __init__(
@@ -171,9 +212,6 @@ class Informer(BaseInformer[T]):
     async def start(self) -> None:
         """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
         self._start()
-
-    def _launch(self, run: SharedInformer) -> None:
-        Runner(run, self._query)
 
     async def stop(self) -> None:
         """Close the connection and cancel every handler. The store keeps its last state."""

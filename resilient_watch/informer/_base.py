@@ -15,7 +15,9 @@ from .._client.query import Query
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
 from .._protocol.status import Status
+from ._handle import InformerHandle
 from ._indexer import Indexing
+from ._namespaces import NamespacesInformer, checked_names, require_namespace_keyword
 from ._shared import Phase, SharedInformer, fork_aware
 from ._store import Store
 from ._subscriber import Subscriber
@@ -75,17 +77,24 @@ class BaseInformer(Generic[T]):
     store: Store[T]
     """The objects, by key. Reading it before the first sync raises `NotSynced`."""
 
+    # The classes that put a reflector, and the following of another informer, to work.
+    _runner: Callable[..., object]
+    _follower: Callable[..., object]
+
     def __init__(
         self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any], asynchronous: bool
     ) -> None:
         self._arguments = func, args, dict(kwargs)
         indexes, compact = kwargs.pop("indexes", None) or {}, kwargs.pop("compact", True)
+        namespaces = kwargs.pop("namespaces", None)
         self._resync: float | None = kwargs.pop("resync", None)
         if not isinstance(indexes, Mapping) or not all(map(callable, indexes.values())):
             raise TypeError("indexes must be a dict from names to functions of an object")
         if not isinstance(self._resync, int | float | None) or not 0 <= (self._resync or 0) < 1e8:
             raise ValueError(f"resync must be a number of seconds, not {self._resync!r}")
         self._query, self._decoder = read_arguments(func, args, kwargs, asynchronous)
+        self._asynchronous = asynchronous
+        self._namespaces = None if namespaces is None else self._read_namespaces(namespaces)
         self._indexing = Indexing(self._decoder.object, dict(indexes), compact)
         self._config = dataclasses.replace(
             self._query.config,
@@ -96,7 +105,7 @@ class BaseInformer(Generic[T]):
         )
         self._lock = threading.RLock()
         self._next: SharedInformer | None = None  # Holds those who subscribe between two runs.
-        self.store = Store(SharedInformer(self._config, self._indexing))
+        self.store = Store(self._new_run())
         fork_aware.add(self)
 
     @property
@@ -113,8 +122,26 @@ class BaseInformer(Generic[T]):
         """Wait for the runners and the handlers of a run that has been closed."""
         raise NotImplementedError
 
+    def _read_namespaces(self, namespaces: object) -> "list[str] | BaseInformer[Any]":
+        require_namespace_keyword(self._query)
+        if not isinstance(namespaces, BaseInformer):
+            return checked_names(namespaces)
+        if namespaces._asynchronous != self._asynchronous:
+            raise TypeError("an informer and its namespaces must be both blocking or both asyncio")
+        return namespaces
+
+    def _new_run(self) -> SharedInformer:
+        if self._namespaces is None:
+            return SharedInformer(self._config, self._indexing)
+        return NamespacesInformer(self._query, self._config, self._indexing)
+
     def _launch(self, run: SharedInformer) -> None:
-        raise NotImplementedError
+        if not isinstance(run, NamespacesInformer):
+            self._runner(run, self._query)
+        elif isinstance(self._namespaces, BaseInformer):
+            self._follower(run, InformerHandle(self._namespaces))
+        else:
+            run.watch(self._namespaces or (), self._runner)
 
     @property
     def _run(self) -> SharedInformer:
@@ -125,7 +152,7 @@ class BaseInformer(Generic[T]):
         """The run that is under way, or else the one that `start` will begin. Hold the lock."""
         if not self._run.closed:
             return self._run
-        self._next = self._next or SharedInformer(self._config, self._indexing)
+        self._next = self._next or self._new_run()
         return self._next
 
     def _start(self) -> None:

@@ -15,6 +15,9 @@ from .._transport.blocking.connection import Connection
 from .._transport.blocking.driver import drive
 from .._transport.blocking.threads import Waker, join, start_thread
 from ._base import FOREVER, BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error
+from ._handle import InformerHandle
+from ._namespaces import NamespacesInformer
+from ._reflector import Reflector
 from ._shared import SharedInformer
 from ._subscriber import Subscriber
 from ._waiting import Until, Waiter
@@ -24,12 +27,15 @@ _Self = TypeVar("_Self", bound="Informer[Any]")
 
 
 class Runner:
-    """A shared informer at work on a background thread."""
+    """A reflector of a shared informer, at work on a background thread."""
 
     _thread: threading.Thread | None = None
 
-    def __init__(self, informer: SharedInformer, query: Query) -> None:
+    def __init__(
+        self, informer: SharedInformer, query: Query, reflector: Reflector | None = None
+    ) -> None:
         self.informer = informer
+        self._reflector = reflector or informer.reflectors[None]
         self._connection = Connection(query)
         self.interrupt = self._connection.stop
         informer.add_runner(self)
@@ -37,7 +43,8 @@ class Runner:
 
     def _run(self) -> None:
         try:
-            with contextlib.suppress(SystemExit), self.informer.running() as steps:
+            with contextlib.suppress(SystemExit), self.informer.ending(self._reflector):
+                steps = self.informer.steps(self._reflector)
                 next(drive(steps, self._connection, lambda output: None), None)
         finally:
             self.informer.runners.discard(self)
@@ -45,6 +52,32 @@ class Runner:
     def stop(self) -> None:
         self.informer.close()
         _join([self], 1)
+
+
+class Follower:
+    """A thread that keeps an informer's namespaces equal to the keys of another informer."""
+
+    _thread: threading.Thread | None = None
+
+    def __init__(self, informer: NamespacesInformer, followed: InformerHandle[Any]) -> None:
+        waker = Waker()
+        self.interrupt = waker.wake
+        informer.add_runner(self)
+        try:
+            informer.follow(followed, waker.wake)
+            self._thread = start_thread(self._run, informer, followed, waker)
+        except BaseException:
+            followed.release()
+            raise
+
+    def _run(
+        self, informer: NamespacesInformer, followed: InformerHandle[Any], waker: Waker
+    ) -> None:
+        with informer.ending():
+            while informer.update(Runner):
+                waker.wait(None)
+        followed.release()
+        informer.runners.discard(self)
 
 
 class Subscription(BaseSubscription):
@@ -70,7 +103,7 @@ class Subscription(BaseSubscription):
         self._registry.discard(self)
 
 
-def _join(workers: Iterable[Runner | Subscription], seconds: float) -> None:
+def _join(workers: Iterable[Runner | Follower | Subscription], seconds: float) -> None:
     """The wait is limited, since a thread may be blocked in the caller's own code."""
     deadline = time.monotonic() + seconds
     for worker in workers:
@@ -89,11 +122,15 @@ class Informer(BaseInformer[T]):
     `return_type`, `transform`, `metadata_only`, `backoff`, `give_up` and `on_error` as
     `ResilientWatch` does. After the first sync it retries every error, unless `give_up` is set.
 
+    :param namespaces: Names, or an informer of namespaces to follow. Each gets a watch of its own,
+        so Roles are enough. The function is given `namespace=` as a keyword.
     :param indexes: By name, functions from an object to the values that `by_index` finds it by.
     :param resync: Seconds between deliveries of every object again, without asking the server.
     :param compact: If false, keep decoded objects: instant reads of shared objects that must not be
         changed, for much more memory.
     """
+
+    _runner, _follower = Runner, Follower
 
     # No call may fit two of these, or mypy gives up and infers Any.
     @overload
@@ -146,9 +183,6 @@ class Informer(BaseInformer[T]):
     def start(self) -> None:
         """Begin to sync, unless running. After `stop()`, it starts again from nothing."""
         self._start()
-
-    def _launch(self, run: SharedInformer) -> None:
-        Runner(run, self._query)
 
     def stop(self) -> None:
         """Close the connection and end every subscription. The store keeps its last state."""

@@ -10,6 +10,7 @@ from .._json import dumps
 from .._protocol.entries import EntryMaker
 from .._protocol.frames import identify
 from .._protocol.steps import Origin
+from ._indexer import namespace_of
 from ._subscriber import Subscriber
 
 if TYPE_CHECKING:
@@ -113,7 +114,10 @@ class InformerHandle(Generic[T]):
 
     def entry(self, key: str) -> Entry | None:
         """The last good state of an object."""
-        return self._run.indexer.objects.get(key)
+        return self._run.entry(key)
+
+    def keys(self) -> list[str]:
+        return list(self._run.snapshot())
 
     def entry_from(self, key: str, obj: dict[str, Any], kind: tuple[str, str] | None) -> Entry:
         """The entry that the store would hold for an item of a list. It raises for a bad object."""
@@ -125,26 +129,28 @@ class InformerHandle(Generic[T]):
         """A new informer of the same objects, as they come, which runs no code of the user's."""
         func, args, kwargs = self.informer._arguments
         options = {name: value for name, value in kwargs.items() if name not in _NOT_FOR_TWINS}
-        if (namespaces := options.get("namespaces")) is not None:
-            followed = hasattr(namespaces, "store")
-            options["namespaces"] = (
-                InformerHandle(namespaces).twin() if followed else self.namespaces
-            )
+        if not isinstance(namespaces := self.informer._namespaces, list | None):
+            namespaces = InformerHandle(namespaces).twin()
+        options["namespaces"] = namespaces
         ours = (cls for cls in type(self.informer).__mro__ if cls.__module__.startswith(_PACKAGE))
         twin: BaseInformer[dict[str, Any]] = next(ours)(func, *args, **options | _AS_DICTS)
         return twin
 
     def rejection(self, key: str) -> Change | None:
         """The latest change to a bad object, whose `error` says what is wrong. Otherwise None."""
-        return self._run.watcher.cache.rejected.get(key)
+        reflector = self._run.reflector_of(namespace_of(key))
+        return reflector.watcher.cache.rejected.get(key) if reflector else None
 
     @property
     def namespaces(self) -> list[str | None]:
         """The namespace of each watch, with `namespaces=`. Otherwise there is one watch: [None]."""
-        return [None]
+        return list(self._run.reflectors.copy())
 
     def progress(self, namespace: str | None = None) -> Progress | None:
         """That of the only watch, or with `namespaces=`, that of this namespace if it has one."""
         with self._run.lock:
-            cache = self._run.watcher.cache
-            return Progress(cache.origin, cache.kind, cache.position, self._run.reflector.listed_at)
+            if (reflector := self._run.reflector_of(namespace)) is None:
+                return None
+            cache = reflector.watcher.cache
+            version = cache.deleting or cache.position
+            return Progress(cache.origin, cache.kind, version, reflector.listed_at)

@@ -14,6 +14,10 @@ IndexKey = tuple[str, Hashable]  # The name of an index, and one of its values.
 IndexKeys = tuple[IndexKey, ...]
 
 
+def namespace_of(key: str) -> str | None:
+    return key.rpartition("/")[0] or None
+
+
 def is_rejected(change: Change) -> bool:
     """Whether it is to a state that could not be transformed or decoded. Deletions always apply."""
     return change.error is not None and change.type != DELETED
@@ -64,14 +68,20 @@ NO_INDEXING = Indexing(Entry.body, {})
 class Indexer:
     def __init__(self, objects: dict[str, Entry]) -> None:
         self.objects = objects
+        self.namespaces: dict[str | None, dict[str, Entry]] = {}  # The same objects, divided.
         self.indexed: dict[IndexKey, dict[str, None]] = {}  # Ordered sets of objects' keys.
         self._index_keys: dict[str, IndexKeys] = {}
 
     def apply(self, change: Change, index_keys: IndexKeys) -> None:
         if is_rejected(change):
             return  # The object keeps its last good state, or stays out.
+        if not (key := change.key):
+            return
+        namespace = namespace_of(key)
         change.apply(self.objects)
-        key = change.key
+        change.apply(self.namespaces.setdefault(namespace, {}))
+        if not self.namespaces[namespace]:
+            del self.namespaces[namespace]
         if index_keys == self._index_keys.get(key, ()):
             return
         for index_key in self._index_keys.pop(key, ()):
@@ -87,6 +97,8 @@ class Indexer:
     def copy(self) -> Steps["Indexer"]:
         twin = Indexer(self.objects.copy())
         twin._index_keys = self._index_keys.copy()
+        twin.namespaces = {name: objects.copy() for name, objects in self.namespaces.items()}
+        yield YieldPoint()
         for count, (index_key, keys) in enumerate(self.indexed.items(), 1):
             twin.indexed[index_key] = keys.copy()
             if not count % 1000:

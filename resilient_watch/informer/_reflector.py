@@ -19,7 +19,7 @@ from .._cache.cache import SYNCED, Cache, Change
 from .._client.errors import summary
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
-from .._protocol.status import Stats
+from .._protocol.status import Stats, Status
 from .._protocol.steps import Step, Steps, YieldPoint
 from .._protocol.watcher import Watcher
 from ._indexer import Indexer, Indexing, is_rejected
@@ -65,6 +65,19 @@ class Reflector:
             else:
                 self._publish(step, on_sync)
 
+    def status(self, now: float) -> Status:
+        return self.watcher.stats.snapshot(now, len(self.indexer.objects))
+
+    def retry_every_error(self) -> None:
+        """As after its own first sync, for one whose informer does not wait for that."""
+        self.watcher.stats.synced = self.watcher.stats.alive = True
+
+    def disconnect(self) -> None:
+        """Subscribers get what they are owed, and nothing after that. Hold the informer's lock."""
+        for sink in self.owed.copy():
+            self.flush(sink)
+        self._sinks = set()
+
     def flush(self, sink: Sink) -> None:
         """Give a subscriber the rest of a listing now. Call it with the informer locked."""
         if sink in self.owed:
@@ -93,6 +106,7 @@ class Reflector:
 
     def _commit(self, change: Change, on_sync: Callable[[], object]) -> None:
         self.watcher.commit(change)
+        self.watcher.stats.events -= is_rejected(change)
         if change.type == SYNCED:
             self.listed_at = self.watcher.cache.listed_at
             on_sync()
@@ -105,8 +119,8 @@ class Reflector:
             self.indexer, self.watcher.cache.objects = staged, staged.objects
             for change in self._verdicts:
                 self.watcher.cache.note(change)
+            self.watcher.stats.events += len(self._listed) - sum(map(is_rejected, self._verdicts))
             self._verdicts.clear()
-            self.watcher.stats.events += len(self._listed)
             self._listed.append(synced)
             self.owed = self._sinks.copy()
             self._commit(synced, on_sync)

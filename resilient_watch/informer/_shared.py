@@ -1,4 +1,4 @@
-"""One run of an informer, from its start to its end: a reflector, and its subscribers.
+"""One run of an informer, from its start to its end: its reflectors and its subscribers.
 
 A subscriber's opening snapshot and its later changes meet with no gap and no overlap.
 """
@@ -14,13 +14,14 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._cache.cache import ADDED, MODIFIED, SYNCED, Change
+from .._cache.compression import Entry
 from .._client.errors import summary
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
 from .._protocol.status import Status
 from .._protocol.steps import Steps
 from .._protocol.watcher import Watcher
-from ._indexer import NO_INDEXING, Indexer, Indexing
+from ._indexer import NO_INDEXING, Indexer, Indexing, namespace_of
 from ._queue import Sink, SubscriberQueue
 from ._reflector import Reflector
 
@@ -50,23 +51,43 @@ class SharedInformer:
         # What works for it on a thread or in a task. Each removes itself when it has finished.
         self.runners: set[Any] = set()
         self.subscriptions: set[Any] = set()
-        self.reflector = Reflector(config, indexing, self.lock, self.sinks)
+        # By the namespace that each is for. None stands for all that the query selects.
+        self.reflectors: dict[str | None, Reflector] = {}
+        self.reflectors[None] = Reflector(config, indexing, self.lock, self.sinks)
         fork_aware.add(self)
 
     @property
     def watcher(self) -> Watcher:
-        return self.reflector.watcher
+        return self.reflectors[None].watcher
 
     @property
     def indexer(self) -> Indexer:
-        return self.reflector.indexer
+        return self.reflectors[None].indexer
 
     @property
     def closed(self) -> bool:
         return self.phase in (Phase.ENDED, Phase.INHERITED)
 
+    def reflector_of(self, namespace: str | None) -> Reflector | None:
+        return self.reflectors.get(None) or self.reflectors.get(namespace)
+
+    def entry(self, key: object) -> Entry | None:
+        if isinstance(key, str) and (reflector := self.reflector_of(namespace_of(key))):
+            return reflector.indexer.objects.get(key)
+        return None
+
+    def snapshot(self) -> dict[str, Entry]:
+        objects: dict[str, Entry] = {}
+        with self.lock:
+            for reflector in self.reflectors.values():
+                objects |= reflector.indexer.objects
+        return objects
+
+    def _live_status(self) -> Status:
+        return self.reflectors[None].status(time.monotonic())
+
     def status(self) -> Status:
-        status = self.watcher.stats.snapshot(time.monotonic(), len(self.indexer.objects))
+        status = self._live_status()
         if not self.closed:
             return status
         return dataclasses.replace(
@@ -87,26 +108,30 @@ class SharedInformer:
             runner.interrupt()
 
     @contextlib.contextmanager
-    def running(self) -> Iterator[Steps[None]]:
-        """Gives the steps to drive. The informer ends with the block, and keeps its exception."""
+    def ending(self, reflector: Reflector | None = None) -> Iterator[None]:
+        """End the informer with the block, and keep its exception, unless `reflector` has left."""
+        failure = None
         try:
-            yield self.reflector.run(self._note_sync)
+            yield
         except Exception as error:
-            self.close(error)
+            failure = error
         except BaseException as error:  # Such as a SystemExit, which must not look like a stop.
             failure = RuntimeError(f"the informer was ended by {type(error).__name__}")
             failure.__cause__ = error
-            self.close(failure)
             raise
         finally:
-            self.close()
+            if not self.closed and reflector in (None, *self.reflectors.copy().values()):
+                self.close(failure)
+
+    def steps(self, reflector: Reflector) -> Steps[None]:
+        return reflector.run(self._note_sync)
 
     def _note_sync(self) -> None:
-        rejected = self.watcher.cache.rejected
-        if rejected and not (self.synced or self.indexer.objects):
-            # Every object is bad, so the fault is most likely the caller's.
-            self.close(next(iter(rejected.values())).error)
-            return
+        caches = [reflector.watcher.cache for reflector in self.reflectors.values()]
+        if not (self.synced or any(cache.objects for cache in caches)):
+            for change in (change for cache in caches for change in cache.rejected.values()):
+                self.close(change.error)  # Every object is bad, so the caller's code must be.
+                return
         self.synced = True
         self._wake_waiters()
 
@@ -119,7 +144,7 @@ class SharedInformer:
                 self.error, self.phase = error, Phase.ENDED
             for runner in self.runners.copy():
                 runner.interrupt()
-            for sink in self.sinks.copy():
+            for sink in self._subscribers():
                 self.unsubscribe(sink)
         self._wake_waiters()
 
@@ -131,16 +156,11 @@ class SharedInformer:
         if self.phase is Phase.RUNNING:
             self.phase, self.synced = Phase.INHERITED, False
             self.error = NotSynced(f"{self.name} was started before a fork; start it again here")
-        for sink in self.sinks:
+        for sink in self._subscribers():
             if isinstance(sink, SubscriberQueue):
                 sink.abandon()
-        for each in (
-            self.runners,
-            self.subscriptions,
-            self.sinks,
-            self.waiters,
-            self.reflector.owed,
-        ):
+            self._forget(sink)
+        for each in (self.runners, self.subscriptions, self.waiters):
             each.clear()
 
     def subscribe(self, wake: Callable[[], object]) -> SubscriberQueue:
@@ -152,32 +172,42 @@ class SharedInformer:
             if self.closed:
                 sink.close()
                 return
-            objects, cache = self.indexer.objects.copy(), self.watcher.cache
+            objects, only = self.snapshot(), self.reflectors.get(None)
             sink.put_snapshot(Change(ADDED, key, entry) for key, entry in objects.items())
             if self.synced:
-                sink.put(Change(SYNCED, position=cache.safe_position))
+                sink.put(
+                    Change(SYNCED, position=only.watcher.cache.safe_position if only else None)
+                )
             self.sinks.add(sink)
 
     def unsubscribe(self, sink: Sink) -> None:
         """What the subscriber has then been given adds up to the objects as they are now."""
         with self.lock:
-            self.reflector.flush(sink)
+            for reflector in self.reflectors.values():
+                reflector.flush(sink)
             self.discard(sink)
 
     def discard(self, sink: Sink) -> None:
         """For a subscriber that will read no more. It takes no lock, so a finalizer may call it."""
-        self.sinks.discard(sink)
-        self.reflector.owed.discard(sink)
+        self._forget(sink)
         sink.close()
+
+    def _forget(self, sink: Sink) -> None:
+        self.sinks.discard(sink)
+        for reflector in self.reflectors.copy().values():
+            reflector.owed.discard(sink)
 
     def resync(self, queue: SubscriberQueue) -> bool:
         """Queue every object again, unless the subscriber is too far behind for that."""
         with self.lock:
-            if queue.backlogged or queue in self.reflector.owed:
+            if queue.backlogged or any(queue in r.owed for r in self.reflectors.values()):
                 return False
-            objects = self.indexer.objects.copy().items()
+            objects = self.snapshot().items()
             queue.put_snapshot(Change(MODIFIED, key, e, e, resync=True) for key, e in objects)
             return True
+
+    def _subscribers(self) -> set[Sink]:
+        return self.sinks.copy()
 
     def _wake_waiters(self) -> None:
         for wake in self.waiters.copy():

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from .._cache.compression import Entry
 from .._json import loads
 from .._protocol.selectors import parse_labels
+from ._indexer import namespace_of
 from ._shared import NotSynced, Phase, SharedInformer
 
 T = TypeVar("T")
@@ -22,7 +23,7 @@ class Key(str):
 
     @property
     def namespace(self) -> str | None:
-        return self.rpartition("/")[0] or None
+        return namespace_of(self)
 
     @property
     def name(self) -> str:
@@ -44,17 +45,19 @@ class Store(Mapping[Key, T]):
         self._decode: Callable[[Entry], T] = run.indexing.decode
 
     def __getitem__(self, key: str) -> T:
-        return self._decode(self._entries()[key])
+        if (entry := self._synced().entry(key)) is None:
+            raise KeyError(key)
+        return self._decode(entry)
 
     def get(self, key: str, default: Any = None) -> T | Any:
-        entry = self._entries().get(key)
+        entry = self._synced().entry(key)
         return default if entry is None else self._decode(entry)
 
     def __contains__(self, key: object) -> bool:
-        return key in self._entries()
+        return self._synced().entry(key) is not None
 
     def __len__(self) -> int:
-        return len(self._entries())
+        return sum(len(r.indexer.objects) for r in self._synced().reflectors.copy().values())
 
     def __iter__(self) -> Iterator[Key]:
         return map(Key, self._snapshot())
@@ -71,45 +74,66 @@ class Store(Mapping[Key, T]):
     def select(self, namespace: str | None = None, label_selector: str | None = None) -> list[T]:
         """The objects in `namespace` whose labels match, as the server would pick them.
 
-        A selector that the server would refuse is a `ValueError`.
+        With `namespace`, the cost depends on that namespace alone. A selector that the server
+        would refuse is a `ValueError`.
         """
-        matches = parse_labels(label_selector or "").matches
-        objects = self._snapshot()
-        entries = list(objects.values())
-        if namespace:
-            prefix = namespace + "/"
-            entries = [entry for key, entry in objects.items() if key.startswith(prefix)]
-        if label_selector:
-            distinct = {entry.labels for entry in entries}
-            chosen = {labels for labels in distinct if matches(loads(labels) or {})}
-            entries = [entry for entry in entries if entry.labels in chosen]
-        return list(map(self._decode, entries))
+        return list(map(self._decode, self._selected(namespace, label_selector).values()))
+
+    def select_keys(
+        self, namespace: str | None = None, label_selector: str | None = None
+    ) -> list[Key]:
+        """The keys of the objects that `select` would return. It decodes nothing."""
+        return list(map(Key, self._selected(namespace, label_selector)))
 
     def by_index(self, index: str, value: Hashable) -> list[T]:
         """The objects for which the index function named `index` returned `value`."""
-        run = self._run
-        if index not in run.indexing.functions:
-            names = list(run.indexing.functions)
-            raise KeyError(f"no index named {index!r}; this informer has {names}")
-        with run.lock:
-            objects = self._entries()
-            entries = [objects[key] for key in run.indexer.indexed.get((index, value), ())]
-        return list(map(self._decode, entries))
+        return list(map(self._decode, self._indexed(index, value).values()))
 
-    def _entries(self) -> dict[str, Entry]:
+    def keys_by_index(self, index: str, value: Hashable) -> list[Key]:
+        """The keys of the objects that `by_index` would return. It decodes nothing."""
+        return list(map(Key, self._indexed(index, value)))
+
+    def _selected(self, namespace: str | None, label_selector: str | None) -> dict[str, Entry]:
+        matches = parse_labels(label_selector or "").matches
+        run = self._synced()
+        with run.lock:
+            if not namespace:
+                objects = run.snapshot()
+            elif reflector := run.reflector_of(namespace):
+                objects = reflector.indexer.namespaces.get(namespace, {}).copy()
+            else:
+                return {}
+        if not label_selector:
+            return objects
+        distinct = {entry.labels for entry in objects.values()}
+        chosen = {labels for labels in distinct if matches(loads(labels) or {})}
+        return {key: entry for key, entry in objects.items() if entry.labels in chosen}
+
+    def _indexed(self, index: str, value: Hashable) -> dict[str, Entry]:
+        if index not in (names := self._run.indexing.functions):
+            raise KeyError(f"no index named {index!r}; this informer has {list(names)}")
+        run = self._synced()
+        with run.lock:
+            indexers = (reflector.indexer for reflector in run.reflectors.values())
+            return {
+                key: indexer.objects[key]
+                for indexer in indexers
+                for key in indexer.indexed.get((index, value), ())
+            }
+
+    def _synced(self) -> SharedInformer:
         run = self._run
-        if not run.synced:
-            if run.phase is Phase.INHERITED:
-                raise NotSynced(str(run.error))
-            raise NotSynced(
-                "the informer has not synced; use it in a `with` block, or call start() and "
-                "wait_for_sync() before reading its store"
-            ) from run.error
-        return run.indexer.objects
+        if run.synced:
+            return run
+        if run.phase is Phase.INHERITED:
+            raise NotSynced(str(run.error))
+        raise NotSynced(
+            "the informer has not synced; use it in a `with` block, or call start() and "
+            "wait_for_sync() before reading its store"
+        ) from run.error
 
     def _snapshot(self) -> dict[str, Entry]:
-        with self._run.lock:
-            return self._entries().copy()
+        return self._synced().snapshot()
 
 
 class _Items(ItemsView[Key, T]):

@@ -57,6 +57,8 @@ def test_the_store_refuses_to_answer_before_the_first_sync(fake):
         lambda s: s.get("a"),
         lambda s: "a" in s,
         lambda s: s.select(),
+        lambda s: s.select_keys("a"),
+        lambda s: s.keys_by_index("i", 1),
         lambda s: s.by_index("i", 1),
     ):
         with pytest.raises(NotSynced):
@@ -89,6 +91,9 @@ def test_indexes_follow_changes_and_a_failing_one_spoils_nothing_else(
         cluster.delete("ConfigMap", f"{namespace}/b")
         eventually(lambda: len(informer.store) == 1)
         assert [named(by_index("part", value)) for value in "123"] == [[], [], ["a"]]
+        store, key = informer.store, f"{namespace}/a"
+        assert store.keys_by_index("part", "3") == store.select_keys(namespace) == [key]
+        assert store.select(namespace)[0].data == {"v": "3"}
         with pytest.raises(KeyError, match="no index named 'nope'"):
             by_index("nope", 1)
 
@@ -128,6 +133,8 @@ def test_select_agrees_with_the_server_and_decodes_only_what_it_returns(
                 obj["metadata"]["name"] for obj in real.list("ConfigMap", namespace, selector)
             ]
             assert named(informer.store.select(namespace, selector)) == expected, selector
+            keys = informer.store.select_keys(namespace, selector)
+            assert sorted(key.name for key in keys) == expected
             assert len(decoded) == len(expected)
         with pytest.raises(ValueError, match="position"):
             informer.store.select(label_selector="tier in web")
@@ -163,6 +170,7 @@ def test_a_relist_that_replaces_every_object_never_shows_a_half_empty_store():
                 model.expire()
             assert done.wait(20)
             assert {obj.data["v"] for obj in informer.store.values()} == {"2"}
+            assert informer.store.select("default") == list(informer.store.values())
         assert sizes == {300}
 
 
