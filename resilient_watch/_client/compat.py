@@ -110,6 +110,11 @@ def _pool_class() -> Any:
     return Pool
 
 
+def is_usable(session: Any, loop: Any) -> bool:
+    """An aiohttp session works only on the loop that made it, which a forked child lacks."""
+    return not getattr(session, "closed", False) and getattr(session, "_loop", loop) is loop
+
+
 def ignore_environment(session: Any) -> None:
     if hasattr(session, "_trust_env"):
         session._trust_env = False

@@ -1,5 +1,6 @@
 """One connection, made as the caller's client would make it."""
 
+import asyncio
 import functools
 import ssl
 import urllib.request
@@ -33,7 +34,7 @@ class Session:
         self._timeout = aiohttp.ClientTimeout(connect=query.config.connect_timeout)
         self._owned: list[Any] = []
         theirs = self._rest_client.pool_manager
-        if theirs is None or getattr(theirs, "closed", False):
+        if theirs is None or not compat.is_usable(theirs, asyncio.get_running_loop()):
             theirs = compat.new_session(self._rest_client, self._configuration)
             self._owned.append(theirs)
         self._tls = compat.tls_context_of(getattr(theirs, "connector", None))
