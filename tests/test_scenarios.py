@@ -245,3 +245,29 @@ def test_an_etcd_restore_is_noticed_and_undone(real, world):
     undone = Seen("DELETED", "d", "1"), Seen("MODIFIED", "a", "1"), Seen("ADDED", "b", "1")
     world.expect(*undone, inferred=True)
     world.finish()
+
+
+def test_a_restore_is_undone_though_the_server_has_passed_our_version(real, world):
+    world.start_with("ab")
+    backup = real.snapshot()
+    for value in range(100):
+        real.apply(config_map("filler", str(value), world.namespace, labels={"app": "other"}))
+    world.put("a", "2")
+    world.delete("b")
+    world.put("d")
+    for observer in world.observers:
+        eventually(lambda observer=observer: "d" in observer.state, 45)
+    with world.refusing():
+        real.restore(backup)
+        world.put("early")
+        for value in range(200):
+            real.apply(config_map("filler", str(value), world.namespace, labels={"app": "other"}))
+        world.put("late")
+        world.put("late", "2")
+    expected = {"a": "1", "b": "1", "early": "1", "late": "2"}
+    for observer in world.observers:
+        eventually(lambda o=observer: {k: v[2] for k, v in o.state.copy().items()} == expected, 45)
+        late = [seen for seen in observer.seen if seen.name == "late"]
+        assert late == [Seen("ADDED", "late", "1"), Seen("MODIFIED", "late", "2")], observer
+        observer.seen.clear()
+    world.finish()

@@ -63,6 +63,7 @@ class Page(Struct, rename="camel"):
 
 _decode_head = msgspec.json.Decoder(Head).decode
 _decode_page = msgspec.json.Decoder(Page).decode
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _BRACKETS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|([\[{])|([\]}])')
 _TYPES = ("ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR")
 _OPENINGS = {
@@ -169,6 +170,10 @@ class Lines:
         self._parts: list[bytes] = []
         self._size = 0
 
+    @property
+    def in_line(self) -> bool:
+        return bool(self._parts)
+
     def feed(self, data: bytes) -> list[bytes]:
         """Return the lines that `data` completes, without their newlines."""
         lines = []
@@ -273,7 +278,10 @@ class PageReader:
 def _parse_page(data: bytes) -> Page:
     try:
         return _decode_page(data)
-    except (*UNREADABLE, RecursionError):
+    except msgspec.DecodeError:
+        if not _SURROGATE.search(data):  # The only valid JSON that it refuses in this way.
+            raise _not_a_list() from None
+    except (UnicodeDecodeError, RecursionError):
         pass
     try:
         return _parse_any_page(data)

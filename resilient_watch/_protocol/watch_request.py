@@ -86,23 +86,20 @@ class WatchRequest:
         yield from self._request(version, seconds, math.inf)
 
     def read(self) -> Steps[bool]:
-        """Wait for more `lines`. Returns False once the server has ended the watch."""
-        loop = self._loop
+        """Wait for more `lines`. Returns False once the watch has ended."""
         while not self.lines and self.is_open:
-            asked = loop.clock()
+            asked = self._loop.clock()
+            # A server never pauses in the middle of an event, but a proxy's buffer may end there.
+            is_suspicious = self._splitter.in_line and self._loop.stats.proxy is Proxy.UNKNOWN
+            timeout = _SUSPICIOUS_DELAY if is_suspicious else self._read_timeout
             try:
-                data = yield from loop.read_stream(self._read_timeout)
+                self._take((yield from self._loop.read_stream(timeout)), asked)
             except RequestError as failure:
                 if not failure.timed_out:
-                    self._attend(asked, loop.clock())
-                raise
-            self._attend(asked, loop.heard)
-            self._reads += 1
-            if self._reads == 1 or not data:
-                self._judge_proxy(asked, ended=not data)
-            lines = self._splitter.feed(data) if data else [self._splitter.take_rest()]
-            self.lines.extend([line for line in lines if line and not line.isspace()])
-            self.is_open = bool(data)
+                    self._attend(asked, self._loop.clock())
+                if not (failure.timed_out and is_suspicious):
+                    raise
+                self._loop.stats.proxy, self.is_open = Proxy.SUSPECTED, False
         return bool(self.lines)
 
     def close(self) -> None:
@@ -135,6 +132,15 @@ class WatchRequest:
         self.started = self._accepted = loop.clock()
         self.seconds, self.is_open = seconds, True
         self._splitter, self._reads = Lines(), 0
+
+    def _take(self, data: bytes, asked: float) -> None:
+        self._attend(asked, self._loop.heard)
+        self._reads += 1
+        if self._reads == 1 or not data:
+            self._judge_proxy(asked, ended=not data)
+        lines = self._splitter.feed(data) if data else [self._splitter.take_rest()]
+        self.lines.extend([line for line in lines if line and not line.isspace()])
+        self.is_open = bool(data)
 
     def _within_deadline(self, seconds: int) -> int:
         """The server is to end it just before the deadline, which shows that all is well."""

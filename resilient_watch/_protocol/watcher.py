@@ -188,7 +188,7 @@ class Watcher:
 
     def _can_do_without(self, failure: RequestError) -> bool:
         """Whether to watch without a request that only helps, now that it has failed."""
-        if failure.code in (0, 401):
+        if failure.code in (0, 401, 502, 503):  # A watch would fare no better.
             return self._lister.is_hopeless
         tries = self.loop.policy.failures + self.loop.policy.setbacks
         return failure.permanent or (tries >= _TRIES and not failure.retry_after)
