@@ -6,8 +6,11 @@ import numbers
 import traceback
 from typing import Any
 
-from .._client.errors import summary
+from .._client.errors import classify
+from .._protocol.errors import RequestError, printable
 from .._protocol.retry_policy import logger
+
+_MAX_DEPTH = 8  # Of causes and groups inside each other.
 
 
 def require_function(name: str, function: Any, *parameters: str) -> None:
@@ -36,6 +39,22 @@ def seconds_until_again(name: str, result: object) -> float | None:
     return max(seconds, 0.0)  # A deadline that has just passed gives a negative number.
 
 
+def is_conflict(error: BaseException) -> bool:
+    """Whether it is a 409, or a group of nothing else."""
+    if members := _members(error):
+        return all(map(is_conflict, members))
+    refusal = _as_refusal(error)
+    return refusal is not None and refusal.code == 409
+
+
+def describe(error: BaseException) -> str:
+    """The whole message on one printable line, without the headers or the body of a response."""
+    if refusal := _as_refusal(error):
+        message = refusal.message or getattr(error, "reason", None) or ""
+        return printable(f"{type(error).__name__}: {refusal.code} {message}".rstrip())
+    return printable("".join(traceback.format_exception_only(error)).rstrip())
+
+
 def log_failure(error: BaseException, message: str, *args: object) -> None:
     """As `logger.exception`, but with no response body or control character in the traceback."""
     if logger.isEnabledFor(logging.ERROR):
@@ -44,12 +63,29 @@ def log_failure(error: BaseException, message: str, *args: object) -> None:
         record = logger.makeRecord(
             logger.name, logging.ERROR, path, line, message, args, info, function
         )
-        record.exc_text = _traceback(error)  # Formatters use this in place of their own.
+        record.exc_text = _traceback(error, _MAX_DEPTH)  # Formatters use this, not their own.
         logger.handle(record)
 
 
-def _traceback(error: BaseException, depth: int = 5) -> str:
+def _traceback(error: BaseException, depth: int) -> str:
     frames = "".join(traceback.format_tb(error.__traceback__))
-    text = f"Traceback (most recent call last):\n{frames}{summary(error)}"
+    text = f"Traceback (most recent call last):\n{frames}{describe(error)}"
+    if not depth:
+        return text
+    members = _members(error)
+    for number, member in enumerate(members, 1):
+        inner = _traceback(member, depth - 1).replace("\n", "\n  | ")
+        text += f"\n  +- {number} of {len(members)}\n  | {inner}"
     cause = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-    return f"{_traceback(cause, depth - 1)}\nwhich led to:\n{text}" if cause and depth else text
+    return f"{_traceback(cause, depth - 1)}\nwhich led to:\n{text}" if cause else text
+
+
+def _members(error: BaseException) -> tuple[BaseException, ...]:
+    """By name, since Python 3.10 has exception groups only from a backport."""
+    grouped = any(cls.__name__ == "BaseExceptionGroup" for cls in type(error).__mro__)
+    return getattr(error, "exceptions", ()) if grouped else ()
+
+
+def _as_refusal(error: BaseException) -> RequestError | None:
+    failure = classify(error, ()) if isinstance(error, Exception) else None
+    return failure if isinstance(failure, RequestError) and failure.code else None

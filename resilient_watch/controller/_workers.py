@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._protocol.errors import RequestError
+from .._protocol.retry_policy import logger
 from .._transport.blocking.threads import start_thread
 from ..informer._store import Key
-from ._callbacks import log_failure, seconds_until_again
+from ._callbacks import describe, is_conflict, log_failure, seconds_until_again
 from ._queue import WorkQueue
 
 # Calls one of the user's functions, under a name for messages, and returns the seconds until again.
@@ -88,7 +89,13 @@ class Workers:
         except Exception as error:
             pause = self._queue.failed(key)
             cause = error.error if isinstance(error, RequestError) else error
-            log_failure(cause, "reconciling %r failed and will be retried in %.1f s", key, pause)
+            if is_conflict(cause):
+                message = "reconciling %r met a conflict and will be retried in %.1f s: %s"
+                logger.info(message, key, pause, describe(cause))
+            else:
+                log_failure(
+                    cause, "reconciling %r failed and will be retried in %.1f s", key, pause
+                )
             tally.failures += 1
         finally:
             tally.busy_since = None

@@ -90,12 +90,22 @@ def test_an_exit_in_reconcile_comes_out_of_run(fake):
     assert not controller.status.alive
 
 
-def test_a_stop_in_a_signal_handler_does_not_wait_for_a_lock_that_it_interrupted(fake):
+@pytest.mark.parametrize("kind", ["lambda", "deletes its arguments", "replaces itself"])
+def test_a_stop_in_a_signal_handler_does_not_wait_for_a_lock_that_it_interrupted(fake, kind):
+    def deletes(number, frame):
+        del number, frame
+        controller.stop()
+
+    def replaces(number, frame):
+        signal.signal(number, signal.SIG_IGN)
+        controller.stop()
+
+    handlers = {"deletes its arguments": deletes, "replaces itself": replaces}
     fake.apply(config_map("a"))
     lock = threading.Lock()
     calls = Recorder(lambda key, obj: None if lock.acquire(timeout=10) else 1 / 0)
     controller = Controller(config_maps(fake), calls)
-    former = signal.signal(signal.SIGUSR1, lambda *_: controller.stop())
+    former = signal.signal(signal.SIGUSR1, handlers.get(kind, lambda *_: controller.stop()))
     try:
         with lock:
             controller.start()
@@ -105,6 +115,24 @@ def test_a_stop_in_a_signal_handler_does_not_wait_for_a_lock_that_it_interrupted
     finally:
         signal.signal(signal.SIGUSR1, former)
     assert (controller.status.reconciles, controller.status.failures) == (1, 0)
+
+
+@pytest.mark.parametrize("arguments", [(), (signal.SIGUSR1, None)])
+def test_a_stop_waits_in_a_signal_handler_that_is_called_in_the_ordinary_way(fake, arguments):
+    def shut_down(number=None, frame=None):
+        controller.stop()
+
+    fake.apply(config_map("a"))
+    controller = Controller(config_maps(fake), calls := Recorder(gate := Gate()))
+    former = signal.signal(signal.SIGUSR1, shut_down)
+    try:
+        controller.start()
+        calls.wait("a")
+        threading.Timer(0.2, gate.open).start()
+        shut_down(*arguments)
+    finally:
+        signal.signal(signal.SIGUSR1, former)
+    assert controller.status.reconciles == 1
 
 
 def test_run_stops_at_sigint_and_puts_the_handlers_back(fake):
