@@ -17,7 +17,10 @@ if TYPE_CHECKING:
         Finalizer,
         LeaderElection,
         LeadershipLost,
+        PermanentError,
         generation_changed,
+        owner_reference,
+        run_all,
     )
     from .informer import Informer, Key, NotSynced, Store, Subscription, wait_for
     from .watch import ResilientWatch
@@ -45,11 +48,14 @@ __all__ = [
     "LeaderElection",
     "LeadershipLost",
     "NotSynced",
+    "PermanentError",
     "ProtocolError",
     "ResilientWatch",
     "Status",
     "Store",
     "Subscription",
     "generation_changed",
+    "owner_reference",
+    "run_all",
     "wait_for",
 ]

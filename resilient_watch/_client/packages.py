@@ -17,6 +17,13 @@ def home(thing: Any) -> tuple[str, str] | None:
     return (found[1], found[2]) if found else None
 
 
+def of_client(api_client: Any) -> str:
+    """The package of an `ApiClient`, or "" for anything else."""
+    homes = filter(None, map(home, type(api_client).__mro__))
+    packages = (package for package, part in homes if part == "client")
+    return next(packages, "") if hasattr(api_client, "rest_client") else ""
+
+
 def guess_async(func: Any) -> str:
     """The asyncio package behind a wrapper: the one that it names, or else the one in use."""
     if found := home(func):

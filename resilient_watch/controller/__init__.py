@@ -3,9 +3,13 @@
 >>> Controller(Informer(v1.list_namespaced_pod, "default"), reconcile).run()
 """
 
-from ._controller import Controller, ControllerStatus
-from ._election import LeaderElection, LeadershipLost
+from ._blocking import Controller, run_all
+from ._callbacks import PermanentError
+from ._election import LeaderElection
+from ._elector import LeadershipLost
 from ._finalizer import Finalizer
+from ._objects import owner_reference
+from ._status import ControllerStatus
 from ._triggers import generation_changed
 
 __all__ = [
@@ -14,5 +18,8 @@ __all__ = [
     "Finalizer",
     "LeaderElection",
     "LeadershipLost",
+    "PermanentError",
     "generation_changed",
+    "owner_reference",
+    "run_all",
 ]

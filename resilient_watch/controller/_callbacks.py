@@ -13,12 +13,28 @@ from .._protocol.retry_policy import logger
 _MAX_DEPTH = 8  # Of causes and groups inside each other.
 
 
-def require_function(name: str, function: Any, *parameters: str) -> None:
+class PermanentError(Exception):
+    """Raise it from `reconcile` when no retry could help. The key waits for its next change.
+
+    >>> raise PermanentError("spec.strings must be 4 or 6")
+    """
+
+
+def require_function(
+    name: str, function: Any, *parameters: str, coroutine: bool | None = False
+) -> None:
+    """`coroutine` says whether it must be a coroutine function. If None, it may be either."""
     wanted = f"{name} must be a function of ({', '.join(parameters)})"
     if not callable(function):
         raise TypeError(f"{wanted}, not {type(function).__name__}")
-    if inspect.iscoroutinefunction(function):
-        raise TypeError(f"{wanted} that is not async, since a controller calls it on a thread")
+    forms = function, type(function).__call__, *([inspect.unwrap(function)] if coroutine else [])
+    if coroutine not in (None, any(map(inspect.iscoroutinefunction, forms))):
+        if coroutine:
+            raise TypeError(f"{wanted} that is async, or else use resilient_watch.Controller")
+        raise TypeError(
+            f"{wanted} that is not async; only resilient_watch.aio.Controller awaits anything, "
+            "and only reconcile and cleanup"
+        )
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):  # Some built-in functions have none.

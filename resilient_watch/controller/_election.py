@@ -1,55 +1,51 @@
-"""Electing one leader through a Lease.
+"""`LeaderElection`: one candidate, which controllers and `with` blocks share.
 
 Invariants:
 
-- No timestamp in a Lease is ever compared with a clock. A standby times, on its own monotonic
-  clock, how long the Lease has stood unchanged.
-- A leader's term ends two thirds of a lease after it *sent* its last good renewal. A standby counts
-  a whole lease from when it *saw* that renewal, which is later.
-- A term that has ended never resumes.
+- The Lease is renewed for as long as the candidate has a member, and a member leaves only when its
+  work has ended or the Lease is lost.
+- A candidacy begins only after the one before it has ended, since it may have the same identity.
 """
 
 import dataclasses
-import math
 import random
 import socket
 import threading
 import time
 import uuid
 from collections.abc import Callable
-from datetime import datetime, timezone
 from typing import Any
 
-from .._protocol.errors import RequestError
-from .._protocol.retry_policy import logger
 from .._protocol.selectors import is_subdomain
-from .._transport.blocking.threads import Waker, start_thread
+from ._callbacks import log_failure, require_function
+from ._driver import Body, Driver, Waker, client_for, inside, until, usable_client
+from ._elector import LeaderElector, LeadershipLost
 from ._rest import RestClient
+from ._threads import THREADS, complete
 
-_LONGEST_POLL = 2.0  # However long the lease, a released one is taken within this.
-_REMINDER = 60.0
-
-
-class LeadershipLost(RuntimeError):
-    """The Lease could not be renewed in time, or another replica has it. Let the process exit.
-
-    >>> with contextlib.suppress(LeadershipLost):
-    ...     controller.run()
-    """
+Shard = tuple[int, int] | None
+_CHECK_SECONDS = 1.0
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class LeaderElection:
-    """Lets only one replica of a controller work: the holder of the Lease `namespace/name`.
+    """One candidate for the Lease `namespace/name`. Only its holder's controllers work.
 
-    The controller needs `get`, `create` and `update` on that Lease.
+    Controllers that are given the same object lead together. It also works alone: a `with` or
+    `async with` block waits until this process leads, and releases the Lease when it is left. If
+    the Lease is lost, the block's exit raises `LeadershipLost`, and `async with` cancels its body.
+    It needs `get`, `create` and `update` on the Lease.
 
     >>> Controller(guitars, reconcile, election=LeaderElection("guitar-controller", "default"))
+    >>> with LeaderElection("reports", "default", api_client=api) as election:
+    ...     while election.leading: ...
 
     :param identity: Must differ between replicas. By default, the host's name and a random part.
     :param lease_seconds: How long a silent leader is waited for. The leader renews every 2/15 of
         this, and gives up after 2/3 of it.
-    :param api_client: Requests go through this, or else through the primary informer's client.
+    :param api_client: Requests go through this, or else through its controller's client.
+    :param on_lost: Called with no arguments when the Lease is lost, on the election's own thread or
+        task. With asyncio, it may be a coroutine function.
     """
 
     name: str
@@ -58,6 +54,8 @@ class LeaderElection:
     identity: str | None = None
     lease_seconds: float = 15
     api_client: Any = dataclasses.field(default=None, repr=False)
+    on_lost: Callable[[], object] | None = dataclasses.field(default=None, repr=False)
+    _candidate: "Candidate" = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         for field, value in ("name", self.name), ("namespace", self.namespace):
@@ -70,158 +68,204 @@ class LeaderElection:
             raise ValueError(f"identity must be a string that is not empty, not {self.identity!r}")
         if not isinstance(self.lease_seconds, int | float) or not 1 <= self.lease_seconds < 2**31:
             raise ValueError(f"lease_seconds must be 1 or more, not {self.lease_seconds!r}")
-
-
-class LeaderElector:
-    """One controller's part in an election, on a thread of its own."""
-
-    def __init__(
-        self,
-        election: LeaderElection,
-        shard: int | None,
-        caller: RestClient,
-        tell: Callable[[], None],
-    ) -> None:
-        """`tell` is called when the term begins, and when `error` is set."""
-        self.error: Exception | None = None
-        self.seconds = election.lease_seconds
-        self._caller, self._tell = caller, tell
-        self._identity = election.identity or f"{socket.gethostname()}_{uuid.uuid4()}"
-        self._name = election.name if shard is None else f"{election.name}-{shard}"
-        self._title = f"the Lease {election.namespace}/{self._name}"
-        self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{election.namespace}/leases"
-        self._path = f"{self._leases}/{self._name}"
-        self._term_end: float | None = None
-        self._lease: Any = None  # Our own last write, unless that is in doubt.
-        self._seen: Any = None  # The spec at the last look.
-        self._free_at = 0.0
-        self._failure: RequestError | None = None
-        self._warned_at = -math.inf
-        self._may_hold = self._tried = self._lapsed = self._stopped = False
-        self._waker = Waker()
-        self._thread: threading.Thread | None = None
+        if self.on_lost is not None:
+            require_function("on_lost", self.on_lost, coroutine=None)
+        object.__setattr__(self, "_candidate", Candidate(self))
 
     @property
     def leading(self) -> bool:
-        now, end = time.monotonic(), self._term_end
-        if end is not None and now >= end:
-            self._lapsed = True
-        return end is not None and self.error is None and not self._lapsed
+        """Whether this candidate holds the Lease now. Safe to read from any thread."""
+        return self._candidate.leading
 
-    def start(self) -> None:
-        self._thread = start_thread(self._run)
+    def __enter__(self) -> "LeaderElection":
+        complete(self._candidate.enter(THREADS))
+        return self
 
-    def stop(self, release: bool) -> None:
-        """`release` only if no call is running, since a standby will then start at once."""
-        self._stopped = True
-        self._waker.wake()
-        if self._thread is not None:
-            self._thread.join()
-        if release and self._may_hold and self.error is None:
-            self._release()
-        self._term_end = None
-        self._caller.close()
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        complete(self._candidate.exit(error))
 
-    def _run(self) -> None:
+    async def __aenter__(self) -> "LeaderElection":
+        from ._asyncio import ASYNCIO  # It needs aiohttp, which is optional.
+
+        await self._candidate.enter(ASYNCIO)
+        return self
+
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> None:
+        await self._candidate.exit(error)
+
+
+class Candidate:
+    """The state behind a `LeaderElection`."""
+
+    def __init__(self, election: LeaderElection) -> None:
+        self.election = election
+        self.lock = threading.Lock()
+        self.current: Candidacy | None = None  # While it has members.
+        self.latest: Candidacy | None = None  # The last that campaigned.
+        self._shards: set[Shard] = set()  # One at most.
+        self._default_client: Any = None
+        self._blocks: list[tuple[Member, Body]] = []
+
+    @property
+    def leading(self) -> bool:
+        candidacy = self.current
+        return candidacy is not None and candidacy.elector.leading
+
+    @property
+    def lease_name(self) -> str:
+        shard = next(iter(self._shards), None)
+        return self.election.name if shard is None else f"{self.election.name}-{shard[0]}"
+
+    def admit(self, driver: Driver, shard: Shard, default_client: Any) -> Any:
+        """Check a would-be member, and return the client that it would campaign with."""
+        election = self.election
+        api_client = client_for(driver, "LeaderElection", election.api_client, default_client)
+        if election.on_lost is not None and not driver.asynchronous:
+            require_function("on_lost", election.on_lost)
+        with self.lock:
+            if self._shards - {shard}:
+                raise ValueError(
+                    f"this LeaderElection serves shard={next(iter(self._shards))}, so it cannot "
+                    f"serve shard={shard}; each shard has a Lease, and needs an object of its own"
+                )
+            self._shards.add(shard)
+        self._default_client = api_client
+        return api_client
+
+    def join(self, driver: Driver, api_client: Any, notify: Callable[[], object]) -> "Member":
+        """`notify` is called when the term begins, and when the candidacy fails."""
+        with self.lock:
+            self.current = self.current or Candidacy(self)
+            member = Member(self.current, driver, api_client, notify)
+            self.current.members.add(member)
+        return member
+
+    async def enter(self, driver: Driver) -> None:
+        """Begin a `with` block."""
+        default = usable_client(driver, self._default_client)
+        api_client = self.admit(driver, next(iter(self._shards), None), default)
+        waker, body = driver.waker(), driver.body()
+        member = self.join(driver, api_client, waker.wake)
         try:
-            while not self._stopped:
-                self._check_term()
-                self._attempt()
-                self._waker.wait_until(lambda: self._stopped, self._pause())
+            member.campaign()
+            while not member.leading:
+                if member.error is not None:
+                    raise member.error
+                await waker.wait(_CHECK_SECONDS)
+        except BaseException:
+            await member.leave()
+            raise
+        member.notify = lambda: body.interrupt() if member.error else None
+        self._blocks.append((member, body))
+
+    async def exit(self, error: BaseException | None) -> None:
+        """End a `with` block, whose body raised `error`."""
+        with self.lock:
+            # A test fixture, say, may leave a block on another thread or task than it entered on.
+            own = (block for block in reversed(self._blocks) if block[1].is_current)
+            self._blocks.remove(block := next(own, self._blocks[-1]))
+        member, body = block
+        interrupted = body.end(error)
+        await member.leave()
+        # A KeyboardInterrupt goes on, and so does a cancellation that is not ours.
+        if member.error is not None and (interrupted or isinstance(error, Exception | None)):
+            raise member.error
+
+
+class Candidacy:
+    """From the first member's joining to the last one's leaving, with one term at most."""
+
+    def __init__(self, candidate: Candidate) -> None:
+        election = candidate.election
+        self.candidate = candidate
+        self.members: set[Member] = set()
+        self.error: Exception | None = None
+        self.ended = False
+        self.elector = LeaderElector(
+            election.namespace,
+            candidate.lease_name,
+            election.identity or f"{socket.gethostname()}_{uuid.uuid4()}",
+            election.lease_seconds,
+            clock=time.monotonic,
+            wall_clock=time.time,
+            rng=random.Random(),
+            on_elected=self._notify,
+        )
+        self.waker: Waker | None = None  # Once it campaigns.
+
+    def campaign(self, driver: Driver, api_client: Any) -> None:
+        with self.candidate.lock:
+            if self.waker is None:
+                self.waker = driver.waker()
+                previous, self.candidate.latest = self.candidate.latest, self
+                driver.spawn(self._run(driver, api_client, self.waker, previous))
+
+    def _notify(self) -> None:
+        for member in self.members.copy():
+            member.notify()
+
+    async def _run(
+        self, driver: Driver, api_client: Any, waker: Waker, previous: "Candidacy | None"
+    ) -> None:
+        inside.set(True)
+        rest = RestClient(driver, api_client)
+        try:
+            await until(driver, lambda: previous is None or previous.ended)
+            await rest.run(self.elector.run(), waker)
         except Exception as error:
             self.error = error
-            self._tell()
+            self._notify()
+            await self._report_loss(driver)
+        except BaseException:
+            self.error = LeadershipLost(f"the task that held {self.elector.title} was cancelled")
+            self._notify()
+            raise
+        finally:
+            try:
+                await rest.close()
+            finally:
+                self.ended = True
 
-    def _check_term(self) -> None:
-        if self._term_end is not None and not self.leading:
-            reason = f": {self._failure.describe()}" if self._failure else ""
-            raise LeadershipLost(f"{self._title} was not renewed in time{reason}")
-
-    def _pause(self) -> float:
-        period, now = self.seconds * 2 / 15, time.monotonic()
-        if self._term_end is not None:
-            return min(period, self._term_end - now)
-        period = min(period, _LONGEST_POLL) * random.uniform(0.7, 1)
-        return min(period, self._free_at - now) if self._free_at > now else period
-
-    def _attempt(self) -> None:
-        try:
-            self._acquire_or_renew()
-        except RequestError as fault:
-            if fault.permanent and not self._tried:  # A mistake in the set-up, not an outage.
-                raise fault.error from None
-            if fault.code != 409:  # Another's write came first, and the next look will show it.
-                self._warn(fault)
-        else:
-            self._failure, self._warned_at = None, -math.inf
-        self._tried = True
-
-    def _warn(self, fault: RequestError) -> None:
-        self._failure = fault
-        if (now := time.monotonic()) - self._warned_at >= _REMINDER:
-            self._warned_at = now
-            logger.warning("%s failed and will be retried: %s", self._title, fault.describe())
-
-    def _acquire_or_renew(self) -> None:
-        lease, self._lease = self._lease or self._read(), None
-        spec = (lease or {}).get("spec") or {}
-        holder = spec.get("holderIdentity")
-        if holder != self._identity:
-            if holder and self._term_end is not None:
-                raise LeadershipLost(f"{self._title} was taken by {holder!r}")
-            if self._term_end is None and not self._is_free(spec if lease else None):
-                return
-            transitions = (spec.get("leaseTransitions") or 0) + bool(lease)
-            spec = {**spec, "acquireTime": _timestamp(), "leaseTransitions": transitions}
-        sent, self._may_hold = time.monotonic(), True
-        self._lease = self._write(lease, spec, self._identity, math.ceil(self.seconds))
-        self._check_term()
-        elected, self._term_end = self._term_end is None, sent + self.seconds * 2 / 3
-        if elected:
-            logger.info("%r now holds %s", self._identity, self._title)
-            self._tell()
-
-    def _is_free(self, spec: Any) -> bool:
-        """`spec` is None if there is no Lease."""
-        if spec != self._seen:
-            # The holder of a Lease that someone has deleted is still at work.
-            last, self._seen = self._seen if spec is None else spec, spec
-            held = last.get("holderIdentity") and (last.get("leaseDurationSeconds") or self.seconds)
-            self._free_at = time.monotonic() + (held or 0)
-        return time.monotonic() >= self._free_at
-
-    def _release(self) -> None:
-        try:
-            lease = self._read()
-            if lease and lease["spec"].get("holderIdentity") == self._identity:
-                self._write(lease, lease["spec"], "", 1)
-        except RequestError as fault:
-            logger.warning("%s was not released and will expire: %s", self._title, fault.describe())
-
-    def _read(self) -> Any:
-        try:
-            return self._request("GET", self._path)
-        except RequestError as fault:
-            if fault.code != 404:
-                raise
-            return None
-
-    def _write(self, lease: Any, spec: dict[str, Any], holder: str, seconds: int) -> Any:
-        spec = spec | {"holderIdentity": holder, "leaseDurationSeconds": seconds}
-        spec["renewTime"] = _timestamp()
-        if lease:
-            return self._request("PUT", self._path, lease | {"spec": spec})
-        names = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
-        body = {**names, "metadata": {"name": self._name}, "spec": spec}
-        return self._request("POST", self._leases, body)
-
-    def _request(self, method: str, path: str, body: Any = None) -> Any:
-        # Half a term, so that one dead connection leaves time to try another.
-        seconds = min(self.seconds / 3, 5.0)
-        if self._term_end is not None and not self._stopped:
-            seconds = min(seconds, max(self._term_end - time.monotonic(), 0.001))
-        return self._caller.request(method, path, body, seconds)
+    async def _report_loss(self, driver: Driver) -> None:
+        on_lost = self.candidate.election.on_lost
+        if on_lost is not None and isinstance(self.error, LeadershipLost):
+            try:
+                await driver.call(on_lost)
+            except Exception as error:
+                log_failure(error, "on_lost failed for %s", self.elector.title)
 
 
-def _timestamp() -> str:
-    return f"{datetime.fromtimestamp(time.time(), timezone.utc):%Y-%m-%dT%H:%M:%S.%fZ}"
+@dataclasses.dataclass(eq=False)
+class Member:
+    """A controller or a `with` block, as it takes part in a candidacy."""
+
+    candidacy: Candidacy
+    driver: Driver
+    api_client: Any
+    notify: Callable[[], object]
+
+    @property
+    def leading(self) -> bool:
+        return self.candidacy.elector.leading
+
+    @property
+    def error(self) -> Exception | None:
+        return self.candidacy.error
+
+    def campaign(self) -> None:
+        self.candidacy.campaign(self.driver, self.api_client)
+
+    async def leave(self) -> None:
+        """The last member waits until the Lease has been released."""
+        candidacy, candidate = self.candidacy, self.candidacy.candidate
+        with candidate.lock:
+            candidacy.members.discard(self)
+            if last := not candidacy.members:
+                candidate.current = None
+        if candidacy.waker is None:
+            return
+        if last:
+            candidacy.elector.resign()
+            candidacy.waker.wake()
+        # A term that has just run out is about to be reported, and this member must hear of it.
+        await until(self.driver, lambda: candidacy.ended or not (last or candidacy.elector.over))

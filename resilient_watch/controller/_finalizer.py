@@ -1,35 +1,35 @@
-"""Holding an object's deletion until it has been cleaned up.
+"""Holding an object's deletion until it has been cleaned up. It does no I/O.
 
 Invariants:
 
 - Each write names the version that it was worked out from, so a stale cache can neither undo
   another's finalizer nor touch a new object of the same name. The write just conflicts.
-- After a write, the informer's event brings the key back. So `reconcile` sees only objects that
-  have the finalizer, and `awaits` must let that event through any filter.
+- After a write, the informer's event brings the key back. So `reconcile` sees a managed object only
+  once it has the finalizer, and `concerns` must let that event through any filter.
 """
 
 import dataclasses
-import re
-from collections.abc import Callable
+import enum
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from .._cache.compression import Entry
 from .._json import loads
 from .._protocol.errors import RequestError, dig
-from .._protocol.selectors import is_label_key
-from .._protocol.steps import Origin, group_url
-from ..informer._handle import InformerHandle
+from .._protocol.selectors import is_label_key, with_name
+from .._protocol.steps import Steps
 from ..informer._store import Key
 from ._callbacks import require_function
-from ._rest import RestClient
+from ._source import Source
+from ._steps import Invoke, Request
 from ._transforms import require_kept
-from ._workers import Call
 
 T_contra = TypeVar("T_contra", contravariant=True)
 
-_WRITE_SECONDS = 35.0  # An admission webhook may take 30.
+_REQUEST_SECONDS = 35.0  # An admission webhook may take 30.
 _EVENT_SECONDS = 10.0  # After which a key comes back even without the event of a write.
+_TRIES = 5  # Conflicts in a row, after which the key fails and backs off.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,99 +38,136 @@ class Finalizer(Generic[T_contra]):
 
     It is added before the first `reconcile`. Once the object is being deleted, `cleanup` runs
     instead, and may return seconds until again. A crash can repeat a cleanup that had finished.
-    The controller needs `patch` on the kind.
+    With an asyncio controller, `cleanup` is a coroutine function. It needs `patch` on the kind.
 
     >>> Controller(guitars, reconcile, finalizer=Finalizer("example.com/unstring", cleanup))
 
-    :param api_client: Writes go through this, or else through the primary informer's client.
+    :param only: Says of an object whether it gets the finalizer. The others are still reconciled.
+        When it turns false, `cleanup` runs and the finalizer comes off.
+    :param api_client: Writes go through this, or else through the controller's client.
     """
 
     name: str
-    cleanup: Callable[[Key, T_contra], float | None]
-    api_client: Any = dataclasses.field(default=None, kw_only=True, repr=False)
+    cleanup: Callable[[Key, T_contra], Awaitable[float | None] | float | None]
+    _: dataclasses.KW_ONLY
+    only: Callable[[T_contra], object] | None = None
+    api_client: Any = dataclasses.field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if not (isinstance(self.name, str) and "/" in self.name and is_label_key(self.name)):
             raise ValueError(
                 f"a finalizer's name has a domain, like 'example.com/cleanup', unlike {self.name!r}"
             )
-        require_function("cleanup", self.cleanup, "key", "obj")
+        require_function("cleanup", self.cleanup, "key", "obj", coroutine=None)
+        if self.only is not None:
+            require_function("only", self.only, "obj")
+
+
+class Phase(enum.Enum):
+    """Where an object stands with the finalizer."""
+
+    UNMANAGED = enum.auto()  # It neither has nor needs it.
+    UNPROTECTED = enum.auto()  # It needs it.
+    PROTECTED = enum.auto()
+    FINALIZING = enum.auto()  # It has it, and is being deleted or no longer needs it.
+    RELEASED = enum.auto()  # It is being deleted, and waits only for others.
 
 
 class Finalizing:
     """A `Finalizer` at work for one controller."""
 
-    def __init__(self, finalizer: Finalizer[Any], primary: InformerHandle[Any]) -> None:
-        self._name, self._cleanup = finalizer.name, finalizer.cleanup
-        self._primary = primary
-        self.refuse_selector()
-        require_kept(primary, "a finalizer", "finalizers", "deletionTimestamp")
-        self.caller = RestClient("Finalizer", finalizer.api_client, primary)
+    def __init__(self, finalizer: Finalizer[Any], primary: Source) -> None:
+        self.name, self._cleanup, self._only = finalizer.name, finalizer.cleanup, finalizer.only
+        self._primary, self._informer = primary, primary.handle
         self._cleaned: dict[str, str | None] = {}  # Uids whose finalizer the cache still shows.
+        self.refuse_selector()
+        require_kept(primary.handle, "a finalizer", "finalizers", "deletionTimestamp")
 
     def refuse_selector(self) -> None:
         """A wrapper's selector shows only once it has made a request."""
-        origin = self._origin()
-        if self._primary.selective or (origin and origin.selectors):
+        watched = self._primary.watched
+        if self._informer.selective or (watched and watched[1].selectors):
             raise ValueError(
                 "a finalizer cannot be used on an informer with a selector, since an object that "
-                "left the selector could never be deleted; filter in reconcile instead"
+                "left the selector could never be deleted; use Finalizer(only=...) instead"
             )
 
-    def awaits(self, key: str, old: Any, new: Any) -> bool:
-        """Whether an update, given as JSON, matters here whatever the user's filter says."""
-        return key in self._cleaned or not all(self._name in _finalizers(obj) for obj in (old, new))
+    def concerns(self, old: Entry, new: Entry) -> bool:
+        """Whether an update needs a call, whatever the user's filter says."""
+        return self._phase_or_none(old) != self._phase_or_none(new)
 
     def forget(self, key: str) -> None:
         self._cleaned.pop(key, None)
 
-    def handle(
-        self, key: Key, entry: Entry, call: Call, reconcile: Callable[[], float | None]
-    ) -> float | None:
-        document = loads(entry.body())
-        held = self._name in _finalizers(document)
-        if not held or self._cleaned.get(key) != entry.uid:
+    def run(self, key: Key, entry: Entry, reconcile: Steps[float | None]) -> Steps[float | None]:
+        """One call's worth of work on an object. Returns the seconds until again."""
+        phase = self._phase_of(entry)
+        if phase is not Phase.FINALIZING or self._cleaned.get(key) != entry.uid:
             self.forget(key)
-        if not dig(document, "metadata", "deletionTimestamp"):
-            return reconcile() if held else self._write(key, entry, present=True)
-        if not held:
+        if phase is Phase.RELEASED:
             return None
-        if key not in self._cleaned:
-            again = call("cleanup", self._cleanup, key, self._primary.decode(entry))
+        if phase in (Phase.UNMANAGED, Phase.PROTECTED):
+            return (yield from reconcile)
+        if phase is Phase.FINALIZING and key not in self._cleaned:
+            obj = self._informer.decode(entry)
+            again: float | None = yield Invoke("cleanup", self._cleanup, key, obj)
             if again is not None:
                 return again
             self._cleaned[key] = entry.uid
-        # Updates that came during the cleanup may have been filtered, so take the latest.
-        latest = self._primary.entry(key)
-        if latest is None or latest.uid != entry.uid:
-            return None
-        return self._write(key, latest, present=False)
-
-    def _write(self, key: Key, entry: Entry, present: bool) -> float:
-        others = [name for name in _finalizers(loads(entry.body())) if name != self._name]
-        wanted = [*others, self._name] if present else others
-        patch = {"metadata": {"resourceVersion": entry.version, "finalizers": wanted}}
-        try:
-            stored = self.caller.request("PATCH", self._path(key), patch, _WRITE_SECONDS)
-        except RequestError as fault:
-            if fault.code == 409 or (fault.code == 404 and f'"{key.name}"' in fault.message):
-                return _EVENT_SECONDS
-            raise
-        if present and self._name not in _finalizers(stored):
-            raise RuntimeError(f"the server dropped the finalizer {self._name}; is it a webhook?")
+        yield from self._move_on(key, entry, phase)
         return _EVENT_SECONDS
 
-    def _origin(self) -> Origin | None:
-        progress = self._primary.progress()
-        return progress.origin if progress else None
+    def _phase_of(self, entry: Entry) -> Phase:
+        metadata = dig(loads(entry.body()), "metadata") or {}
+        held = self.name in (metadata.get("finalizers") or ())
+        if metadata.get("deletionTimestamp"):
+            return Phase.FINALIZING if held else Phase.RELEASED
+        if self._only is None or self._only(self._informer.decode(entry)):
+            return Phase.PROTECTED if held else Phase.UNPROTECTED
+        return Phase.FINALIZING if held else Phase.UNMANAGED
 
-    def _path(self, key: Key) -> str:
-        origin = self._origin()
-        assert origin is not None
-        # Whatever comes before this is part of the client's host, as behind some proxies.
-        group = re.sub(r".*(/api/v1|/apis/[^/]+/[^/]+)$", r"\1", group_url(origin.path))
+    def _phase_or_none(self, entry: Entry) -> Phase | None:
+        try:
+            return self._phase_of(entry)
+        except Exception:  # The call will raise it again, and fail.
+            return None
+
+    def _move_on(self, key: Key, entry: Entry, phase: Phase) -> Steps[None]:
+        """Add or remove the finalizer, for as long as the same object is in that phase."""
+        for tries_left in reversed(range(_TRIES)):
+            try:
+                return (yield from self._patch(key, entry, present=phase is Phase.UNPROTECTED))
+            except RequestError as failure:
+                if failure.code == 404 and f'"{key.name}"' in failure.message:
+                    return
+                if failure.code != 409 or not tries_left:
+                    raise
+            fresh = yield from self._read(key)
+            if fresh is None or fresh.uid != entry.uid or self._phase_of(fresh) is not phase:
+                return
+            entry = fresh
+
+    def _patch(self, key: Key, entry: Entry, present: bool) -> Steps[None]:
+        others = [name for name in _finalizers(loads(entry.body())) if name != self.name]
+        wanted = [*others, self.name] if present else others
+        patch = {"metadata": {"resourceVersion": entry.version, "finalizers": wanted}}
+        path = f"{self._collection(key)}/{quote(key.name, safe='')}"
+        stored = yield Request("PATCH", path, patch, _REQUEST_SECONDS)
+        if present and self.name not in _finalizers(stored):
+            raise RuntimeError(f"the server dropped the finalizer {self.name}; is it a webhook?")
+
+    def _read(self, key: Key) -> Steps[Entry | None]:
+        """By a list of one name, which the informer's role allows, as it may not allow a `get`."""
+        query = urlencode({"fieldSelector": with_name(None, key.name)})
+        page = yield Request("GET", f"{self._collection(key)}?{query}", None, _REQUEST_SECONDS)
+        items = dig(page, "items")
+        return self._informer.entry_from(key, items[0], self._primary.kind) if items else None
+
+    def _collection(self, key: Key) -> str:
+        assert self._primary.watched is not None
+        collection = self._primary.watched[1]
         scope = f"/namespaces/{key.namespace}" if key.namespace else ""
-        return f"{group}{scope}/{origin.plural}/{quote(key.name, safe='')}"
+        return f"{collection.root}{scope}/{collection.resource[1]}"
 
 
 def _finalizers(document: Any) -> list[str]:

@@ -3,95 +3,119 @@
 import contextlib
 import time
 from collections import deque
-from concurrent.futures import Future
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
-from .._client import credentials
-from .._client.calls import call, is_blocking_client
+from .._client import credentials, packages
 from .._client.errors import classify
-from .._client.route import Route
+from .._client.query import sending_through
+from .._json import loads
 from .._protocol.errors import RequestError
-from .._protocol.steps import Open
-from .._transport.blocking.session import Pool, SocketCanceller
-from .._transport.blocking.threads import start_thread
-from ..informer._handle import InformerHandle
+from .._protocol.steps import Steps
+from ._driver import Driver, Link, Waker, resolved, run_steps
+from ._steps import Request
 
+T = TypeVar("T")
+# Makes one request on a link. It is told whether this is the second try, after a 401.
+Send = Callable[[Link, bool], Awaitable[T]]
 
-class _Link:
-    """One connection, for one request at a time."""
-
-    def __init__(self, api_client: Any) -> None:
-        self.canceller = SocketCanceller()
-        self.pool = Pool(api_client, self.canceller)
-        self.pool.route = Route(Open("watch", {}, 0), metadata_only=False)  # Plain, whole JSON.
-
-    def close(self, _: object = None) -> None:
-        self.pool.close()
-        self.canceller.release()
+_AUTH = ["BearerToken"]
 
 
 class RestClient:
-    """Safe from any thread. Its connections are its own, so busy workers cannot starve it."""
+    """Sends as an `ApiClient` would, but on connections of its own, so nothing can starve it.
 
-    def __init__(self, user: str, api_client: Any, primary: InformerHandle[Any]) -> None:
-        if api_client is None:
-            api_client = primary.api_client
-            if not is_blocking_client(api_client):
-                raise ValueError(
-                    f"{user} needs api_client=, since the informer's function hides its client"
-                )
-        elif not is_blocking_client(api_client):
-            raise TypeError(
-                f"the api_client of {user} must be a kubernetes.client.ApiClient, "
-                f"not {type(api_client).__name__}"
-            )
-        self._api_client = api_client
-        self._idle: deque[_Link] = deque()
+    Any number of threads or tasks may use it at once. After `close`, it keeps no connection open.
+    """
+
+    def __init__(self, driver: Driver, api_client: Any) -> None:
+        self.driver, self.api_client = driver, api_client
+        self._idle: deque[Link] = deque()
         self._closed = False
 
-    def request(self, method: str, path: str, body: Any, seconds: float) -> Any:
-        """Return the parsed answer, or raise a `RequestError`. Only a 401 is tried again, once."""
+    async def run(self, steps: Steps[None], waker: Waker) -> None:
+        """Run a machine whose steps are `Request` and `Wait`."""
+
+        def perform(step: Any) -> Awaitable[Any]:
+            return self.request(step) if isinstance(step, Request) else waker.wait(step.seconds)
+
+        await run_steps(steps, perform)
+
+    async def request(self, request: Request) -> Any:
+        return await self.exchange(lambda link, _: self._call(link, request), request.seconds)
+
+    async def exchange(self, send: Send[T], seconds: float | None) -> T:
+        """Any failure is a `RequestError`. Only a 401 is tried again, once."""
         try:
             link = self._idle.pop()
         except IndexError:
-            link = _Link(self._api_client)
-        result: Future[Any] = Future()
-        # Socket timeouts bound neither DNS, nor a credential plugin, nor an answer that trickles.
-        start_thread(self._send, result, link, method, path, body, seconds).join(seconds)
-        if not result.done():
-            link.canceller.trip()
-            result.add_done_callback(link.close)
-            raise RequestError.of_timeout(seconds)
-        error = result.exception()
-        if isinstance(error, RequestError) and error.code in (0, 401):
-            link.close()
-        else:
-            self._idle.append(link)
-        if self._closed:
-            self.close()
-        return result.result()
+            link = self.driver.link(self.api_client)
+        reusable = False
+        try:
+            result = await link.within(seconds, self._authenticated(link, send))
+            reusable = True
+            return result
+        except RequestError as failure:
+            reusable = failure.code not in (0, 401)
+            raise
+        finally:
+            if reusable:
+                self._idle.append(link)
+            else:
+                await link.close()
+            if self._closed:
+                await self._close_idle()
 
-    def close(self) -> None:
+    def refusal(self, response: Any, body: bytes) -> Exception:
+        """The client's own exception for an answer that is no success."""
+        package = packages.of_client(self.api_client)
+        error: Any = packages.api_error(package, response.status, response.reason or "")
+        error.headers, error.body = response.headers, body.decode(errors="replace")
+        result: Exception = error
+        return result
+
+    async def close(self) -> None:
         self._closed = True
-        self._close_idle()
+        await self._close_idle()
 
-    def _close_idle(self) -> None:
+    async def _close_idle(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
-                self._idle.pop().close()
+                await self._idle.pop().close()
 
-    def _send(self, result: "Future[Any]", link: _Link, *request: Any) -> None:
-        configuration, started = self._api_client.configuration, time.monotonic()
+    async def _authenticated(self, link: Link, send: Send[T]) -> T:
+        configuration, began = self.api_client.configuration, time.monotonic()
         for again in (False, True):
             try:
                 if again:
+                    credentials.renew(configuration, began)
                     # An open connection keeps the certificate that it was made with.
-                    self._close_idle()
-                    link.pool.close()
-                    credentials.renew(configuration, started)
-                return result.set_result(call(self._api_client, link.pool.rest_client(), *request))
+                    await self._close_idle()
+                    await link.reconnect()
+                return await send(link, again)
             except Exception as error:
-                fault = classify(error, (Exception,))
-                if again or not isinstance(fault, RequestError) or fault.code != 401:
-                    credentials.advise(fault, configuration)
-                    return result.set_exception(fault)
+                failure = classify(error, (Exception,))
+                if not isinstance(failure, RequestError) or failure.code != 401:
+                    break
+        credentials.advise(failure, configuration)
+        raise failure
+
+    async def _call(self, link: Link, request: Request) -> Any:
+        method, path, body = request.method, request.path, request.body
+        client = sending_through(self.api_client, link.rest_client())
+        # Default headers beat those of a call, and programs put a patch type among them.
+        headers = {name.title(): value for name, value in client.default_headers.items()}
+        subtype = "merge-patch+json" if method == "PATCH" else "json"
+        ours = {"Accept": "application/json", "Content-Type": f"application/{subtype}"}
+        client.default_headers = headers | ours
+        options = {"_request_timeout": link.request_timeout(request.seconds)}
+        if hasattr(client, "param_serialize"):  # Client 37 and later.
+            serialized = client.param_serialize(method, path, body=body, auth_settings=_AUTH)
+            sent = client.call_api(*await resolved(serialized), **options)
+        else:
+            options |= {"_return_http_data_only": True, "_preload_content": False}
+            sent = client.call_api(path, method, body=body, auth_settings=_AUTH, **options)
+        response, data = await link.read(await resolved(sent))
+        if not 200 <= response.status < 300:
+            raise self.refusal(response, data)
+        return loads(data)

@@ -1,27 +1,33 @@
-"""From an informer's changes to the keys that they queue.
+"""From an informer's changes to the keys that they queue. It does no I/O.
 
 An object is decoded only for a function of the user's. All else is read from its JSON, which has
 the same shape whether the informer gives models, dicts or Structs.
 """
 
+import itertools
+import random
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
-from .._cache.cache import MODIFIED, Change
+from .._cache.cache import DELETED, MODIFIED, Change
 from .._cache.compression import Entry
 from .._json import loads
 from .._protocol.errors import dig
 from ..informer._handle import InformerHandle
 from ..informer._store import Key
 from ._callbacks import log_failure, require_function
+from ._finalizer import Finalizing
+from ._objects import field
+from ._own_writes import cause_of
+from ._queue import Cause, Clock, RetryLimiter, Trigger, WorkQueue
+from ._source import Source
 
 When = Callable[[Any, Any], object]
 Mapper = Callable[[str, Entry], Iterable[str]]
-Dispatch = Callable[[Change], None]
+Add = Callable[[str, Trigger, Cause], None]
 
-
-class Add(Protocol):
-    def __call__(self, key: str, *, urgent: bool = True, afresh: bool = False) -> None: ...
+_MAX_UNMAPPED = 32  # States of one object that wait for their mapping to work.
+_SUPERSEDED_SECONDS = 3600.0  # For how long a state that is no longer cached is tried.
 
 
 def generation_changed(old: Any, new: Any) -> bool:
@@ -31,12 +37,16 @@ def generation_changed(old: Any, new: Any) -> bool:
 
     >>> Controller(guitars, reconcile, when=generation_changed)
     """
-    before, after = (_field(_field(obj, "metadata"), "generation") for obj in (old, new))
+    before, after = (field(obj, "metadata", "generation") for obj in (old, new))
     return after is None or before != after
 
 
-def _field(obj: Any, name: str) -> Any:
-    return obj.get(name) if isinstance(obj, dict) else getattr(obj, name, None)
+class Route(Protocol):
+    def dispatch(self, change: Change, listing: bool) -> None:
+        """`listing` is true of the objects that were there at the start, and of a resync."""
+
+    def retry(self) -> float | None:
+        """Do what has failed before and is due. Returns the seconds until more is."""
 
 
 class Filter:
@@ -45,13 +55,12 @@ class Filter:
     def __init__(self, informer: InformerHandle[Any], when: When | None) -> None:
         if when is not None:
             require_function("when", when, "old", "new")
-        self.active = when is not None
         self._when = when
         self._decode = informer.decode
 
     def passes(self, change: Change, old: Any, new: Any) -> bool:
         """`old` and `new` are the JSON of an update."""
-        if self._when is None or (_deleting(new) and not _deleting(old)):
+        if self._when is None or _starts_deletion(old, new):
             return True
         if self._when is generation_changed:
             return generation_changed(old, new)
@@ -62,51 +71,122 @@ class Filter:
             return True
 
 
-def for_primary(wanted: Filter, awaited: Callable[[str, Any, Any], bool], add: Add) -> Dispatch:
-    def dispatch(change: Change) -> None:
-        if change.resync:
-            add(change.key, urgent=False)
-        elif not _is_update(change):
-            add(change.key, afresh=True)
-        else:
-            old, new = _documents(change)
-            if awaited(change.key, old, new) or wanted.passes(change, old, new):
-                add(change.key, urgent=_beyond_status(old, new))
+class PrimaryRoute:
+    """Each object queues its own key."""
 
-    return dispatch
+    def __init__(self, wanted: Filter, finalizing: Finalizing | None, add: Add) -> None:
+        self._wanted, self._finalizing, self._add = wanted, finalizing, add
+
+    def dispatch(self, change: Change, listing: bool) -> None:
+        if listing:
+            return self._add(change.key, Trigger.LISTING, ())
+        if not _is_update(change):
+            cause = cause_of(change, content=True, deletion=change.type == DELETED)
+            return self._add(change.key, Trigger.NEW_OBJECT, cause)
+        states = _states(change)
+        old, new = (loads(entry.body()) for entry in states)
+        if _starts_deletion(old, new) or (self._finalizing and self._finalizing.concerns(*states)):
+            self._add(change.key, Trigger.CHANGE, ())
+        elif self._wanted.passes(change, old, new):
+            content, metadata = _what_changed(old, new)
+            if content or metadata:
+                cause = cause_of(change, content=content, deletion=False)
+                self._add(change.key, Trigger.CHANGE, cause)
+            else:
+                self._add(change.key, Trigger.STATUS, ())
+
+    def retry(self) -> float | None:
+        return None
 
 
-def for_secondary(wanted: Filter, mapper: Mapper, add: Add) -> Dispatch:
-    def dispatch(change: Change) -> None:
-        if wanted.active and _is_update(change) and not wanted.passes(change, *_documents(change)):
+class RelatedRoute:
+    """Each object queues the keys that a mapper gives for it. A mapper that fails is retried."""
+
+    def __init__(
+        self,
+        informer: InformerHandle[Any],
+        wanted: Filter,
+        mapper: Mapper,
+        add: Add,
+        clock: Clock,
+        limiter: RetryLimiter,
+    ) -> None:
+        self._informer, self._wanted, self._mapper, self._add = informer, wanted, mapper, add
+        self._retries = WorkQueue(clock, random.Random(), limiter=limiter)
+        self._unmapped: dict[str, list[Entry]] = {}
+
+    def dispatch(self, change: Change, listing: bool) -> None:
+        states, deletion = _states(change), change.type == DELETED
+        if _is_update(change):
+            old, new = (loads(entry.body()) for entry in states)
+            if not self._wanted.passes(change, old, new):
+                return
+            deletion = _starts_deletion(old, new)
+        trigger = Trigger.LISTING if listing else Trigger.CHANGE
+        cause = cause_of(change, content=False, deletion=deletion)
+        # Whom it concerned before must hear of it too.
+        failed, error = self._map(change.key, states, trigger, cause)
+        if error is None:
             return
+        earlier = self._unmapped.get(change.key, [])
+        waiting = earlier + [entry for entry in failed if entry not in earlier]
+        self._unmapped[change.key] = waiting[:1] + waiting[1:][1 - _MAX_UNMAPPED :]
+        if not earlier:  # Its first failure is entered as that of a call.
+            self._retries.begin(change.key)
+            self._end_try(change.key, error)
+
+    def retry(self) -> float | None:
+        if not self._unmapped:
+            return None
+        if (key := self._retries.take()) is not None:
+            states = self._unmapped[key]
+            if self._retries.failing_for(key) > _SUPERSEDED_SECONDS:
+                states = [entry for entry in states if entry is self._informer.entry(key)]
+            self._unmapped[key], error = self._map(key, states, Trigger.CHANGE, ())
+            self._end_try(key, error)
+        return 0.0 if len(self._retries) else self._retries.timeout()
+
+    def _map(
+        self, key: str, states: list[Entry], trigger: Trigger, cause: Cause
+    ) -> tuple[list[Entry], Exception | None]:
+        """Queue what can be mapped. Returns the other states, and the last error."""
         keys: dict[str, None] = {}
-        for entry in _states(change):  # Whom it concerned before must hear of it too.
+        failed, failure = [], None
+        for entry in states:
             try:
-                keys |= dict.fromkeys(mapper(change.key, entry))
+                keys |= dict.fromkeys(self._mapper(key, entry))
             except Exception as error:
-                log_failure(error, "mapping %r to keys failed", change.key)
-        for key in keys:
-            add(key, urgent=not change.resync)
+                failed.append(entry)
+                failure = error
+        for mapped in keys:
+            self._add(mapped, trigger, cause)
+        if failure is not None:
+            log_failure(failure, "mapping %r to keys failed", key)
+        return failed, failure
 
-    return dispatch
+    def _end_try(self, key: str, error: Exception | None) -> None:
+        if error is None:
+            del self._unmapped[key]
+            self._retries.done(key, None)
+        else:
+            self._retries.failed(key, error)
+        self._retries.release(key)
 
 
-def owners_in(primary: InformerHandle[Any]) -> Mapper:
+def owners_in(primary: Source) -> Mapper:
     """Only cached owners: any other is outside the informer, or will be queued when it arrives.
 
     The uid is ignored, since a new owner must hear when its namesake's child is collected.
     """
 
     def owners(child: str, entry: Entry) -> Iterator[str]:
-        namespace = Key(child).namespace
-        progress = primary.progress(namespace)
-        ours = progress and progress.kind and _group_kind(*progress.kind)
-        for owner in dig(loads(entry.body()), "metadata", "ownerReferences") or ():
+        references = dig(loads(entry.body()), "metadata", "ownerReferences") or ()
+        ours = primary.kind and _group_kind(*primary.kind)
+        for owner in references:
             if ours in (None, _group_kind(owner["apiVersion"], owner["kind"])):
                 # A reference does not say whether its kind has namespaces.
-                candidates = f"{namespace}/{owner['name']}", owner["name"]
-                yield from filter(primary.entry, candidates)
+                candidates = f"{Key(child).namespace}/{owner['name']}", owner["name"]
+                yield from filter(primary.handle.entry, candidates)
 
     return owners
 
@@ -140,25 +220,24 @@ def _states(change: Change) -> list[Entry]:
     return [entry for entry in entries if entry is not None]
 
 
-def _documents(change: Change) -> list[Any]:
-    return [loads(entry.body()) for entry in _states(change)]
-
-
-def _deleting(document: Any) -> bool:
-    return bool(dig(document, "metadata", "deletionTimestamp"))
+def _starts_deletion(old: Any, new: Any) -> bool:
+    before, after = (dig(obj, "metadata", "deletionTimestamp") for obj in (old, new))
+    return bool(after and not before)
 
 
 def _group_kind(api_version: str, kind: str) -> tuple[str, str]:
     return api_version.rpartition("/")[0], kind
 
 
-def _beyond_status(old: dict[str, Any], new: dict[str, Any]) -> bool:
-    """Whether more changed than the status, and what the server notes of a write to it."""
-    noted = {"resourceVersion": None, "managedFields": None}
-    if old.get("status") != new.get("status"):
-        noted["generation"] = None  # It moves with the status of a kind without the subresource.
-    before, after = (
-        {**obj, "status": None, "metadata": (obj.get("metadata") or {}) | noted}
-        for obj in (old, new)
-    )
-    return before != after
+def _what_changed(old: dict[str, Any], new: dict[str, Any]) -> tuple[bool, bool]:
+    """Whether the content changed, and whether the metadata did. The status is neither."""
+    fields = _changed_fields(old, new)
+    metadata = _changed_fields(old.get("metadata") or {}, new.get("metadata") or {})
+    # The generation also moves with the status of a kind that has no such subresource.
+    moved = "generation" in metadata and "status" not in fields
+    content = moved or bool(fields - {"metadata", "status"})
+    return content, bool(metadata - {"generation", "managedFields", "resourceVersion"})
+
+
+def _changed_fields(old: dict[str, Any], new: dict[str, Any]) -> set[str]:
+    return {name for name in itertools.chain(old, new) if old.get(name) != new.get(name)}

@@ -1,101 +1,244 @@
-"""The threads that take keys from the queue and make the calls."""
+"""The threads or tasks that take keys from the queue and make the calls.
 
+One lock guards the queue and the waits for own writes. It is never held across a call or a request.
+"""
+
+import contextvars
 import dataclasses
+import logging
+import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from .._protocol.config import Backoff
 from .._protocol.errors import RequestError
 from .._protocol.retry_policy import logger
-from .._transport.blocking.threads import start_thread
+from .._protocol.steps import Steps
 from ..informer._store import Key
-from ._callbacks import describe, is_conflict, log_failure, seconds_until_again
-from ._queue import WorkQueue
+from ._callbacks import PermanentError, describe, is_conflict, log_failure, seconds_until_again
+from ._driver import Driver, Task, Waker, run_steps
+from ._own_writes import OwnWrites
+from ._queue import Cause, Trigger, WorkQueue
+from ._source import Source
+from ._status import Histogram
+from ._steps import Invoke, Request
+from ._writes import Server, WriteRequest
 
-# Calls one of the user's functions, under a name for messages, and returns the seconds until again.
-Call = Callable[[str, Callable[[Key, Any], object], Key, Any], float | None]
+_ROUTINE_SECONDS = 60.0  # Conflicts that go on for longer than this are no longer routine.
+_LONGEST_WAIT = 3600.0
+
+# Gets the parsed answer to a write that succeeded.
+OnAnswer = Callable[[Any], None]
 
 
-@dataclasses.dataclass(slots=True)
-class _Tally:
-    """Only its own worker writes it, so reading takes no lock."""
+@dataclasses.dataclass(eq=False, slots=True)
+class _RunningCall:
+    workers: "Workers"
+    key: Key
+    began: float
 
-    calls: int = 0
-    failures: int = 0
-    busy_since: float | None = None
 
-    def call(
-        self, name: str, function: Callable[[Key, Any], object], key: Key, obj: Any
-    ) -> float | None:
-        try:
-            return seconds_until_again(name, function(key, obj))
-        finally:
-            self.calls += 1
+_current: contextvars.ContextVar[_RunningCall | None] = contextvars.ContextVar(
+    "running_call", default=None
+)
+
+
+def before_request(server: Server, method: str, path: str, body: Any) -> OnAnswer | None:
+    """Call it as a request is sent. None unless it is a write that the running call must see."""
+    call = _current.get()
+    request = call and WriteRequest.of(method, path, body)
+    return call.workers.before_write(call, server, request) if call and request else None
 
 
 class Workers:
     def __init__(
-        self,
-        count: int,
-        queue: WorkQueue,
-        handle: Callable[[Key, Call], float | None],
-        allowed: Callable[[], bool],
-        fail: Callable[[BaseException], object],
+        self, driver: Driver, backoff: Backoff | None, sources: Callable[[], Iterable[Source]]
     ) -> None:
-        """A worker ends once it is not `allowed`. `fail` gets any `SystemExit` or the like."""
-        self._queue = queue
-        self._handle = handle
-        self._allowed = allowed
-        self._fail = fail
-        self._tallies = [_Tally() for _ in range(count)]
-        self._threads: list[threading.Thread] = []
-
-    @property
-    def calls(self) -> int:
-        return sum(tally.calls for tally in self._tallies)
-
-    @property
-    def failures(self) -> int:
-        return sum(tally.failures for tally in self._tallies)
+        self.queue = WorkQueue(time.monotonic, random.Random(), backoff)
+        self.durations = Histogram()
+        self.failures = 0
+        self.calls_begun = 0
+        self.running = 0  # Workers that have not ended.
+        self._driver = driver
+        self._lock = threading.RLock()
+        self._own_writes = OwnWrites(sources, time.monotonic)
+        self._calls: set[_RunningCall] = set()
+        self._idle: dict[Waker, None] = {}  # A stack.
+        self._tasks: list[Task] = []
+        self._closed = False
 
     @property
     def longest_running(self) -> float:
-        starts = [since for tally in self._tallies if (since := tally.busy_since) is not None]
-        return time.monotonic() - min(starts) if starts else 0.0
+        now = time.monotonic()
+        return max((now - call.began for call in self._calls.copy()), default=0.0)
 
-    def start(self) -> None:
-        for tally in self._tallies:
-            self._threads.append(start_thread(self._work, tally))
+    @property
+    def idle(self) -> bool:
+        with self._lock:
+            return self.queue.idle
 
-    def join(self, seconds: float) -> bool:
-        """Whether all have ended within that time."""
-        deadline = time.monotonic() + seconds
-        for thread in self._threads:
-            thread.join(max(deadline - time.monotonic(), 0))
-        return not any(thread.is_alive() for thread in self._threads)
+    def add(self, key: str, trigger: Trigger, cause: Cause) -> None:
+        with self._lock:
+            self.queue.add(key, trigger, cause)
+            if len(self.queue):
+                self._wake_one()
 
-    def _work(self, tally: _Tally) -> None:
+    def changed(self, source: Source, object_key: str) -> None:
+        with self._lock:
+            self._release(self._own_writes.changed(source, object_key))
+
+    def sweep_waits(self) -> None:
+        with self._lock:
+            self._release(self._own_writes.sweep())
+
+    def sweep_queue(self, keep: Callable[[str], bool]) -> None:
+        with self._lock:
+            self.queue.sweep(keep)
+
+    def before_write(
+        self, call: _RunningCall, server: Server, request: WriteRequest
+    ) -> OnAnswer | None:
+        def on_answer(answer: Any) -> None:
+            with self._lock:
+                if call in self._calls:  # A task that the call started may outlive it.
+                    writes = self._own_writes.expect(call.key, request, befores, answer)
+                    self.queue.wrote(call.key, writes)
+
+        befores = self._own_writes.before(server, request)
+        return on_answer if befores else None
+
+    def start(
+        self,
+        count: int,
+        job: Callable[[Key], Steps[float | None]],
+        send: Callable[[Request], Any],
+        allowed: Callable[[], bool],
+        on_end: Callable[[BaseException | None], None],
+    ) -> None:
+        """A call begins only while `allowed`. `on_end` gets any `SystemExit` or the like."""
+        self._job, self._send, self._allowed, self._on_end = job, send, allowed, on_end
+        for _ in range(count):
+            task = self._driver.spawn(self._work())
+            with self._lock:
+                self.running += 1
+            self._tasks.append(task)
+
+    def close(self) -> None:
+        """Begin no more calls."""
+        with self._lock:
+            self._closed = True
+            while self._idle:
+                self._wake_one()
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    async def join(self) -> None:
+        for task in self._tasks:
+            await task.join()
+
+    def _wake_one(self) -> None:
+        if self._idle:
+            self._idle.popitem()[0].wake()
+
+    def _release(self, keys: list[str]) -> None:
+        for key in keys:
+            self.queue.release(key)
+        if keys:
+            self._wake_one()
+
+    async def _work(self) -> None:
+        waker, fatal = self._driver.waker(), None
         try:
-            while (key := self._queue.take()) is not None and self._allowed():
-                self._run(Key(key), tally)
+            while (call := await self._next_call(waker)) is not None:
+                await self._run(call)
+                await self._driver.give_way()
         except BaseException as error:
-            self._fail(error)
+            fatal = error
+        with self._lock:
+            self.running -= 1
+        self._on_end(fatal)
 
-    def _run(self, key: Key, tally: _Tally) -> None:
-        tally.busy_since = time.monotonic()
+    async def _next_call(self, waker: Waker) -> _RunningCall | None:
+        while True:
+            with self._lock:
+                self._idle.pop(waker, None)
+                if self._closed:
+                    return None
+                allowed = self._allowed()
+                key = self.queue.take() if allowed else None
+                timeout = self.queue.timeout() if allowed else 0.1
+                if key is not None:
+                    if len(self.queue) or timeout is not None:
+                        self._wake_one()  # Another worker must take the next, or mind the timers.
+                    self.calls_begun += 1
+                    self._calls.add(call := _RunningCall(self, Key(key), time.monotonic()))
+                    return call
+                self._idle[waker] = None
+            await waker.wait(timeout and min(timeout, _LONGEST_WAIT))
+
+    async def _run(self, call: _RunningCall) -> None:
+        key, token = call.key, _current.set(call)
         try:
-            self._queue.done(key, self._handle(key, tally.call))
+            again = await run_steps(self._job(key), self._perform)
         except Exception as error:
-            pause = self._queue.failed(key)
-            cause = error.error if isinstance(error, RequestError) else error
-            if is_conflict(cause):
-                message = "reconciling %r met a conflict and will be retried in %.1f s: %s"
-                logger.info(message, key, pause, describe(cause))
-            else:
-                log_failure(
-                    cause, "reconciling %r failed and will be retried in %.1f s", key, pause
-                )
-            tally.failures += 1
+            self._fail(call, error.error if isinstance(error, RequestError) else error)
+        else:
+            with self._lock:
+                self.queue.done(key, again)
+                self._end(call)
         finally:
-            tally.busy_since = None
+            _current.reset(token)
+            self._calls.discard(call)
+
+    def _end(self, call: _RunningCall) -> None:
+        self._calls.discard(call)
+        if self._own_writes.settled(call.key):
+            self.queue.release(call.key)
+
+    async def _perform(self, step: Request | Invoke) -> Any:
+        if isinstance(step, Request):
+            return await self._send(step)
+        began = time.monotonic()
+        try:
+            result = await self._driver.call(step.function, step.key, step.obj)
+            return seconds_until_again(step.name, result)
+        except PermanentError as error:
+            if step.name == "reconcile":
+                raise _Parked(error) from None
+            raise
+        finally:
+            with self._lock:
+                self.durations = self.durations.plus(time.monotonic() - began)
+
+    def _fail(self, call: _RunningCall, error: Exception) -> None:
+        with self._lock:
+            lasted = self.queue.failing_for(call.key)
+            if isinstance(error, _Parked):
+                self.queue.park(call.key)
+                pause = None
+            else:
+                pause = self.queue.failed(call.key, error)
+            self._end(call)
+        _log(call.key, error, pause, lasted)
+        with self._lock:
+            self.failures += 1
+
+
+def _log(key: Key, error: Exception, pause: float | None, failing_for: float) -> None:
+    if pause is None:
+        message = "reconciling %r failed, and waits for the next change: %s"
+        logger.error(message, key, describe(error.args[0]))
+    elif is_conflict(error):
+        level = logging.INFO if failing_for < _ROUTINE_SECONDS else logging.WARNING
+        message = "reconciling %r met a conflict and will be retried in %.1f s: %s"
+        logger.log(level, message, key, pause, describe(error))
+    else:
+        log_failure(error, "reconciling %r failed and will be retried in %.1f s", key, pause)
+
+
+class _Parked(Exception):
+    """Holds a `PermanentError` of `reconcile`. One from elsewhere is an ordinary failure."""

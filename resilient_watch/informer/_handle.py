@@ -142,6 +142,12 @@ class InformerHandle(Generic[T]):
         return reflector.watcher.cache.rejected.get(key) if reflector else None
 
     @property
+    def rejected_keys(self) -> list[str]:
+        """Those of the bad objects, of which a new listener is not told."""
+        with self._run.lock:
+            return list(self._run.watcher.cache.rejected)
+
+    @property
     def namespaces(self) -> list[str | None]:
         """The namespace of each watch, with `namespaces=`. Otherwise there is one watch: [None]."""
         return list(self._run.reflectors.copy())

@@ -1,36 +1,52 @@
-"""A controller as a process of its own. It prints "what key time" for all that it does."""
+"""Two controllers in a process of their own. It prints "what key time" for all that they do."""
 
+import functools
 import json
 import os
 import sys
 import time
 
-from kubernetes import client, config
-
-from resilient_watch import Controller, Informer, LeaderElection, LeadershipLost
+from resilient_watch import LeaderElection, LeadershipLost
+from tests.controller.rig import Rig, do
 
 
 def note(what, key="-"):
     os.write(1, f"{what} {key} {time.monotonic()}\n".encode())
 
 
-def main(kubeconfig, namespace, lease_seconds=None, shard=None, again=None, skew=0):
+async def main(rig, server, namespace, lease_seconds, shard=None, again=None, skew=0):
     true_time = time.time
     time.time = lambda: true_time() + skew
 
-    def reconcile(key, obj):
+    async def reconcile(key, obj):
         note("call", key)
+        while os.path.exists(server["gate"]):
+            note("held", key)
+            await rig.sleep(0.05)
+        note("done", key)
         return again
 
-    v1 = client.CoreV1Api(config.new_client_from_config(kubeconfig))
-    election = lease_seconds and LeaderElection("lock", namespace, lease_seconds=lease_seconds)
-    with Informer(v1.list_namespaced_config_map, namespace) as informer:
-        note("synced")
-        try:
-            Controller(informer, reconcile, election=election, shard=shard).run()
-        except LeadershipLost:
-            note("lost")
+    configuration = rig.client.Configuration(host=server["host"])
+    configuration.ssl_ca_cert, configuration.proxy = server["ca"], None
+    configuration.api_key = server["api_key"]
+    v1 = rig.client.CoreV1Api(rig.adopt(configuration))
+    election = LeaderElection("lock", namespace, lease_seconds=lease_seconds)
+    controllers = [
+        rig.controller(rig.Informer(listing, namespace), reconcile, election=election, shard=shard)
+        for listing in (v1.list_namespaced_config_map, v1.list_namespaced_secret)
+    ]
+    rig.background(rig.function(functools.partial(announce, rig, controllers)))
+    try:
+        await do(rig.run_all(*controllers))
+    except LeadershipLost:
+        note("lost")
+
+
+async def announce(rig, controllers):
+    await rig.until(lambda: all(each.status.synced for each in controllers), 120)
+    note("synced")
 
 
 if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
+    settings = json.loads(sys.argv[1])
+    Rig(settings.pop("package")).run(functools.partial(main, **settings))

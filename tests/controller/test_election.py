@@ -1,6 +1,5 @@
-"""The rules of the Lease, in one process."""
+"""A controller with an election, in one process. test_elector.py has the rules of the Lease."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,19 +7,11 @@ from kubernetes.client import ApiException
 
 from resilient_watch import Controller, LeaderElection, LeadershipLost
 from resilient_watch._protocol.errors import RequestError
-from resilient_watch.controller._rest import RestClient
-from tests.controller.tools import Gate, Recorder, config_maps, writes
+from tests.controller.tools import Gate, Recorder, config_maps, lease, writes
 from tests.support.leaks import no_leaks
 from tests.support.objects import config_map
 from tests.support.waiting import eventually
-
-PAST, FUTURE = "2001-01-01T00:00:00.000000Z", "2101-01-01T00:00:00.000000Z"
-
-
-def lease(holder, seconds=3600, renewed=PAST):
-    spec = {"holderIdentity": holder, "leaseDurationSeconds": seconds, "renewTime": renewed}
-    names = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
-    return {**names, "metadata": {"name": "lock"}, "spec": spec}
+from tests.transport.tools import lease_client
 
 
 def elected(cluster, reconcile, namespace="default", seconds=3, **options):
@@ -28,12 +19,12 @@ def elected(cluster, reconcile, namespace="default", seconds=3, **options):
     return Controller(config_maps(cluster, namespace), reconcile, election=election, **options)
 
 
-def wait_for_looks(fake, count):
-    def looks():
+def wait_for_reads(fake, count):
+    def reads():
         return sum(request.path.endswith("/leases/lock") for request in fake.requests)
 
-    before = looks()
-    eventually(lambda: looks() >= before + count)
+    before = reads()
+    eventually(lambda: reads() >= before + count)
 
 
 @pytest.mark.client
@@ -50,44 +41,15 @@ def test_the_lease_is_taken_renewed_and_released(cluster, namespace):
     assert spec()["acquireTime"] == first["acquireTime"]
 
 
-def test_a_lease_dated_long_ago_is_respected_for_as_long_as_it_says(fake):
+def test_a_standby_keeps_its_cache_warm_and_calls_nothing(fake):
     fake.apply(config_map("a"))
     fake.apply(lease("them"))
     with elected(fake, calls := Recorder(), seconds=1) as controller:
-        wait_for_looks(fake, 15)
+        wait_for_reads(fake, 2)
         status = controller.status
     assert (status.healthy, status.objects, status.leading) == (True, 1, False)
     assert not calls.calls
     assert not writes(fake)
-
-
-def test_a_lease_dated_far_ahead_is_taken_once_it_has_stood_still(fake):
-    fake.apply(config_map("a"))
-    fake.apply(lease("them", 1, FUTURE))
-    began = time.monotonic()
-    with elected(fake, calls := Recorder()):
-        calls.wait("a")
-    assert calls.calls[0].time - began >= 1
-    assert fake.get("Lease", "lock")["spec"]["leaseTransitions"] == 1
-
-
-def test_deleting_the_lease_does_not_let_a_standby_start_beside_its_holder(fake):
-    fake.apply(lease("them"))
-    with elected(fake, Recorder(), seconds=1):
-        wait_for_looks(fake, 2)
-        fake.delete("Lease", "lock")
-        wait_for_looks(fake, 3)
-    assert not writes(fake)
-
-
-def test_a_leader_outlasts_a_deleted_lease_and_a_short_outage(fake):
-    with elected(fake, Recorder(), seconds=6) as controller:
-        eventually(lambda: controller.status.leading)
-        with fake.fail(503):
-            wait_for_looks(fake, 1)
-            fake.delete("Lease", "lock")
-        assert eventually(lambda: fake.get("Lease", "lock"))["spec"]["holderIdentity"] == "us"
-        assert controller.status.leading
 
 
 def test_a_leader_whose_lease_is_taken_raises_and_leaves_the_lease_alone(fake):
@@ -116,7 +78,7 @@ def test_on_a_frozen_connection_run_raises_though_a_call_hangs(fake):
 def test_the_lease_is_renewed_until_the_last_call_has_finished(fake):
     def reconcile(key, obj):
         controller.stop()
-        wait_for_looks(fake, 2)
+        wait_for_reads(fake, 2)
         holders.append(fake.get("Lease", "lock")["spec"]["holderIdentity"])
 
     holders = []
@@ -159,10 +121,10 @@ def test_a_role_without_leases_is_an_error_at_once(real, namespace):
 @pytest.mark.client
 @pytest.mark.parametrize(("code", "requests"), [(429, 1), (503, 1), (401, 2)])
 def test_a_request_has_no_hidden_retries(fake, code, requests):
-    caller = RestClient("test", fake.client(), None)
+    rest = lease_client(fake.client())
     with fake.fail(code, retry_after=30), pytest.raises(RequestError) as raised:
-        caller.request("GET", "/api/v1/namespaces/default", None, 10)
-    caller.close()
+        rest.request("GET", "/api/v1/namespaces/default", None, 10)
+    rest.close()
     assert (raised.value.code, len(fake.requests)) == (code, requests)
 
 
@@ -172,7 +134,7 @@ def test_a_request_ends_on_time_even_if_renewing_credentials_hangs(fake):
     api.configuration.refresh_api_key_hook = lambda configuration: gate(None, None)
     with no_leaks():
         with pytest.raises(RequestError) as raised:
-            RestClient("test", api, None).request("DELETE", "/api/v1/namespaces/none", None, 0.1)
+            lease_client(api).request("DELETE", "/api/v1/namespaces/none", None, 0.1)
         gate.open()
     assert raised.value.timed_out
     assert not fake.requests

@@ -151,8 +151,8 @@ def test_a_stale_cache_neither_repeats_cleanup_nor_undoes_anothers_finalizer(clu
                 cluster.apply(with_metadata(manifest, finalizers=[OURS, THEIRS]))
                 gate.open()
                 eventually(lambda: not controller.status.longest_running_seconds)
-                assert finalizers(cluster, key) == [OURS, THEIRS]
-            eventually(lambda: finalizers(cluster, key) == [THEIRS], 8)
+                assert finalizers(cluster, key) == [THEIRS]  # From a fresh read.
+            assert controller.wait_idle(20)
     assert cleanups.names() == ["a"]
     assert controller.status.failures == 0
 
@@ -191,6 +191,7 @@ def test_a_dying_object_that_never_had_the_finalizer_is_left_alone(fake):
     controller, calls, cleanups = finalizing(config_maps(fake))
     with controller:
         flush(fake, calls)
+        assert controller.wait_idle(20)
     assert (calls.of("a"), cleanups.calls, len(writes(fake))) == ([], [], 1)
 
 

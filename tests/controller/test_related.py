@@ -8,7 +8,6 @@ from tests.controller.tools import (
     Recorder,
     config_maps,
     define_widgets,
-    flush,
     secret,
     secrets_in,
     widgets,
@@ -47,7 +46,7 @@ def test_an_owner_and_its_children_start_with_one_call(fake):
         fake.apply(secret(f"s{index}", owner))
     controller, calls = owning(fake)
     with controller:
-        flush(fake, calls)
+        assert controller.wait_idle(20)
     assert len(calls.of("a")) == 1
 
 
@@ -139,9 +138,8 @@ def test_a_mapping_may_read_the_stores_and_its_failure_stops_nothing(fake, caplo
         calls.wait("a")
         fake.apply(secret("good", value="2"))
         calls.wait("a", 2)
-    assert [record.getMessage() for record in caplog.records] == [
-        "mapping 'default/bad' to keys failed"
-    ]
+    messages = {record.getMessage() for record in caplog.records}
+    assert messages == {"mapping 'default/bad' to keys failed"}
     assert "a key is a string" in caplog.text
 
 

@@ -90,8 +90,17 @@ def secret(name, *owners, namespace="default", value=""):
     return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"v": value}}
 
 
+def lease(holder, namespace="default"):
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": 3600}
+    names = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"}
+    return {**names, "metadata": {"name": "lock", "namespace": namespace}, "spec": spec}
+
+
 def flush(cluster, recorder, make=config_map):
-    """With one worker, all that the primary's earlier changes bring has happened after this."""
+    """With one worker, all that the primary's earlier changes bring has happened after this.
+
+    The keys of the first listing may come later.
+    """
     name = f"flush-{secrets.token_hex(4)}"
     cluster.apply(make(name))
     recorder.wait(name)

@@ -2,6 +2,8 @@ import asyncio
 import importlib
 
 from resilient_watch.controller._rest import RestClient
+from resilient_watch.controller._steps import Request
+from resilient_watch.controller._threads import THREADS, complete
 from tests.support.observers import ASYNC_PACKAGES
 
 NAMES = ("watch", "shared", "all", "informer")
@@ -10,9 +12,17 @@ ASYNCIO = [f"{name}:{package}" for name in NAMES for package in ASYNC_PACKAGES]
 EVERY = BLOCKING + ASYNCIO
 
 
-def lease_client(api):
+class lease_client:
     """What the Lease and finalizers are written with."""
-    return RestClient("test", api, None)
+
+    def __init__(self, api):
+        self._rest = RestClient(THREADS, api)
+
+    def request(self, *request):
+        return complete(self._rest.request(Request(*request)))
+
+    def close(self):
+        complete(self._rest.close())
 
 
 def run_async(package, configure, test):

@@ -135,7 +135,7 @@ class Connection:
     async def _request(self, step: Open, route: Route) -> str:
         query, rest_client = self._query, None
         if query.private:
-            self._session = self._session or Session(self._query)
+            self._session = self._session or Session(query.api_client, query.config.connect_timeout)
             if step.reauthenticate:
                 credentials.renew(query.api_client.configuration, self._opened_at)
                 self._session.reload_certificate()

@@ -10,7 +10,6 @@ from typing import Any
 import aiohttp
 
 from ..._client import compat
-from ..._client.query import Query
 from ..._client.route import Route, without_retries
 from ..tls import file_stamps
 
@@ -26,12 +25,12 @@ class Session:
     Our connections are in a pool of their own, so they never count against the caller's limit.
     """
 
-    route: Route
+    route: Route | None = None  # Without one, a request is sent as it is.
 
-    def __init__(self, query: Query) -> None:
-        self._configuration = query.api_client.configuration
-        self._rest_client = query.api_client.rest_client
-        self._timeout = aiohttp.ClientTimeout(connect=query.config.connect_timeout)
+    def __init__(self, api_client: Any, connect_timeout: float | None = None) -> None:
+        self._configuration = api_client.configuration
+        self._rest_client = api_client.rest_client
+        self._timeout = aiohttp.ClientTimeout(connect=connect_timeout)
         self._owned: list[Any] = []
         theirs = self._rest_client.pool_manager
         if theirs is None or not compat.is_usable(theirs, asyncio.get_running_loop()):
@@ -55,8 +54,10 @@ class Session:
         return rest
 
     def request(self, method: str, url: str, headers: Any, **options: Any) -> Any:
-        url, headers = self.route.adjust(url, headers)
-        options |= {"timeout": self._timeout, "auto_decompress": False, "raise_for_status": False}
+        options["raise_for_status"] = False
+        if self.route is not None:
+            url, headers = self.route.adjust(url, headers)
+            options |= {"timeout": self._timeout, "auto_decompress": False}
         if self._tls is not None and self._tls in _renewed:
             options["ssl"] = _renewed[self._tls][1]
         return self._session.request(method, url, headers=headers, **options)

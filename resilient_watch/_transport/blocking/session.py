@@ -55,7 +55,7 @@ class SocketCanceller:
 class Pool:
     """Stands in for the client's `PoolManager`, with all of that one's proxy and TLS settings."""
 
-    route: Route
+    route: Route | None = None  # Without one, a request is sent as it is.
 
     def __init__(self, api_client: Any, canceller: SocketCanceller) -> None:
         self._api_client, self._configuration = api_client, api_client.configuration
@@ -78,7 +78,8 @@ class Pool:
     def request(self, method: str, url: str, fields: Any = None, **options: Any) -> Any:
         if fields:
             url += "?" + urlencode(fields)
-        url, options["headers"] = self.route.adjust(url, options["headers"])
+        if self.route is not None:
+            url, options["headers"] = self.route.adjust(url, options["headers"])
         if self._own:
             self._prepare(url)
         response = self._manager.request(method, url, **options | {"retries": _ONE_TRY})
