@@ -277,3 +277,21 @@ def test_a_rotation_warns_if_it_hides_lines_and_only_after_a_break(caplog):
             assert lost <= warned <= world.broke, f"seed {seed}"
             outcomes.add((bool(world.log.file_start), lost, warned))
     assert outcomes >= {(True, True, True), (True, False, False)}
+
+
+def test_an_exception_of_the_caller_is_raised_while_the_pod_is_read():
+    loop = RetryLoop(Config(private=True, log={}), Stats(), lambda: 0.0, random.Random(0))
+    steps = LogFollower(loop, newlines=True).run()
+    assert next(steps).target == "pod"
+    with pytest.raises(ValueError, match="from a signal handler"):
+        steps.send(ValueError("from a signal handler"))
+
+
+def test_since_seconds_counts_back_from_the_start_of_the_loop():
+    now = 1.0
+    loop = RetryLoop(Config(log={"since_seconds": 5}), Stats(), lambda: now, random.Random(0))
+    steps = LogFollower(loop, newlines=True).run()
+    now, step = 100.0, None
+    while not (isinstance(step, Open) and "since_seconds" in step.params):
+        step = steps.send({Open: ORIGIN, Read: b""}.get(type(step)))
+    assert step.params["since_seconds"] == 5

@@ -73,6 +73,22 @@ def test_a_missing_node_object_is_not_a_deleted_pod(stage, **how):
     log.has("one\ntwo\n")
 
 
+@pytest.mark.client
+@scenario(*EVERY_ACCESS, {"tail_lines": 1})
+def test_a_pod_without_a_node_is_waited_for(stage, **how):
+    pod = stage.node.create(stage.namespace, f"{stage.name}-pending")
+    stage.follow(pod.name, timeout_seconds=1, **how).ends_with("")
+    log = stage.follow(pod.name, **how)
+    eventually(lambda: log.warnings or not log.running)
+    assert (log.running, log.retried, log.watch.status.synced) == (True, [], False)
+    pod.schedule()
+    eventually(lambda: retried(log, "waiting to start") or not log.running)
+    pod["app"].write("one\ntwo\n")
+    pod.start()
+    pod["app"].exit()
+    log.ends_with("one\ntwo\n")
+
+
 @scenario()
 def test_a_container_that_has_yet_to_start_on_its_node_is_refused_at_once(stage):
     pod = stage.node.create(stage.namespace, f"{stage.name}-pending")

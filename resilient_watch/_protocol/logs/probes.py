@@ -6,6 +6,7 @@ be incomplete is made twice, and one break cannot mislead it.
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from ..._json import loads
@@ -31,7 +32,7 @@ class Probes:
         self.state = RunState.PREVIOUS if self._arguments.get("previous") else RunState.UNKNOWN
         self.window = {k: v for k, v in self._arguments.items() if k in _WINDOW}
         self.excluded = b""  # A last line without a newline, if it is older than the window.
-        self._began = loop.clock()  # `since_seconds` counts back from here, through any retries.
+        self._began: float | None = None  # `since_seconds` counts from here, through any retries.
         self._path = ""  # Of the pod, once any request has been answered.
         self._error_text = b""  # The last that the node sent.
         self._last_record: bytes | None = None
@@ -48,14 +49,14 @@ class Probes:
             return None
         try:
             origin, body = yield from self._loop.fetch("pod")
-            self._path = origin.path.removesuffix("/log")
-            return find_container(loads(body), self._arguments.get("container"))
-        except ValueError:
-            return None
         except RequestError as error:
             if error.code not in (400, 403, 404, 405) or self.pod_is_deleted(error):
                 raise
             return None
+        self._path = origin.path.removesuffix("/log")
+        with suppress(ValueError):
+            return find_container(loads(body), self._arguments.get("container"))
+        return None
 
     def find_window(self) -> Steps[list[bytes]]:
         """Turn `tail_lines` and `since_seconds` into a position, since they move as the log grows.
@@ -63,6 +64,7 @@ class Probes:
         Returns the window's first lines. The position is after them.
         """
         limits, tail = dict(self.window), self.window.get("tail_lines")
+        self._began = self._loop.clock() if self._began is None else self._began
         if self._last_record is None and (tail == 0 or "since_seconds" in limits):
             yield from self.last_record()  # An empty window starts after it.
         if "since_seconds" in limits:
