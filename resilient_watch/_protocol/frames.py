@@ -190,16 +190,6 @@ class Lines:
             self._hold(data[start:])
         return lines
 
-    def feed_block(self, data: bytes) -> bytes:
-        """Return the same lines as one block, with their newlines."""
-        block, newline, rest = data.rpartition(b"\n")
-        if newline:
-            self._hold(block + newline)
-            block = self.take_rest()
-        if rest:
-            self._hold(rest)
-        return block
-
     def take_rest(self) -> bytes:
         """Return and forget what follows the last newline."""
         rest = b"".join(self._parts)

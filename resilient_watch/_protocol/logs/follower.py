@@ -121,7 +121,7 @@ class LogFollower:
     def _reconnect(self) -> Steps[Phase]:
         """Find out whether our run still goes on, and where the node keeps its log."""
         reader, probes, run = self._reader, self._probes, self._run
-        lacked_position = self._position.ahead or reader.newer_line
+        lacked_position = self._position.ahead > 0
         container = yield from probes.container()
         self._position.rewind()
         if container and run and container.pod_uid != run[0]:

@@ -15,6 +15,7 @@ from ..frames import MAX_LINE, too_large
 SECOND = 10**9
 STAMP_SIZE = 36  # At most, with its space.
 _STAMP = re.compile(rb"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d) ")
+_NEWLINE = ord("\n")
 
 
 def stamp_of(line: bytes) -> bytes:
@@ -54,7 +55,7 @@ def is_end_of(line: bytes, record: bytes) -> bool:
 def split(rest: bytearray, data: bytes) -> list[bytes]:
     """The lines that `data` completes. `rest` holds what follows the last newline."""
     lines = BytesIO(data).readlines()  # Several times as fast as `bytes.split`.
-    unfinished = b"" if data.endswith(b"\n") else lines.pop()
+    unfinished = b"" if data[-1] == _NEWLINE else lines.pop()
     if rest and lines:
         lines[0] = bytes(rest) + lines[0]
         rest.clear()
@@ -71,17 +72,15 @@ class Formatter:
         self._timestamps = bool(arguments.get("timestamps"))
         self.room: int | None = arguments.get("limit_bytes")  # Bytes that may still come.
         self._ending = b"" if newlines else b"\n"  # What is taken off each line.
+        self._zones, self._zone_of, self._text = set[bytes](), itemgetter(slice(0)), slice(0)
 
     def format(self, lines: list[bytes]) -> list[str]:
         """Only the last of `lines` may lack its newline."""
-        if not lines:
-            return []
-        if not self._timestamps:
-            first = self.room is None and lines[-1].endswith(b"\n") and _STAMP.match(lines[0])
-            # If all the timestamps end as the first does, one slice fits every line.
-            zone = first and len(lines) > 1 and itemgetter(slice(first.start(3), first.end()))
-            if first and (not zone or len(set(map(zone, lines))) == 1):
-                text = slice(first.end(), -1 if self._ending else None)
+        if lines and not self._timestamps:
+            if not self._zones.issuperset(map(self._zone_of, lines)):
+                self._measure(lines[0])
+            elif self.room is None and lines[-1][-1] == _NEWLINE:
+                text = self._text
                 return [line[text].decode("utf-8", "replace") for line in lines]
             lines = list(map(text_of, lines))
         if self.room is not None:
@@ -90,3 +89,10 @@ class Formatter:
             lines = BytesIO(data).readlines()
         ending = self._ending
         return [line.removesuffix(ending).decode("utf-8", "replace") for line in lines if line]
+
+    def _measure(self, line: bytes) -> None:
+        """A kubelet's timestamps have one width, so slices that fit one line fit those to come."""
+        if found := _STAMP.match(line):
+            self._zone_of = itemgetter(slice(found.start(3), found.end()))
+            self._zones = {self._zone_of(line)}
+            self._text = slice(found.end(), -len(self._ending) or None)

@@ -27,7 +27,6 @@ class Position:
         self.time = 0  # Its time, as of `rewind`.
         self.since: str | None = None  # Where a replay must start, as of `rewind`.
         self.ahead = 0  # How many lines with its timestamp the replay has yet to bring.
-        self.missed = False  # The replay went beyond the position without meeting it.
         self._recent: list[bytes] = []
         self._size = 0
         self._dropped = b"", 0  # The timestamp of the last line to leave `_recent`, and its count.
@@ -45,7 +44,6 @@ class Position:
     def rewind(self) -> None:
         """Prepare to skip a replay."""
         self._compact()
-        self.missed = False
         # A line that `sinceTime` has cut has no timestamp, so the position is the one before it.
         stamps = [stamp for stamp in map(stamp_of, self._recent) if stamp]
         self._stamp = stamps[-1] if stamps else b""
@@ -56,12 +54,11 @@ class Position:
             self.since = since_time(self.time)
 
     def skip(self, lines: list[bytes]) -> list[bytes]:
-        """Return those lines of a replay that come after the position."""
+        """The lines of a replay that are new. If `ahead` is still not 0, it lacks the position."""
         for index, line in enumerate(lines):
             if self.ahead and line.startswith(self._stamp):
                 self.ahead -= 1
             elif not self.ahead or self.precedes(line):
-                self.missed, self.ahead = self.ahead > 0, 0
                 return lines[index:]
         return []
 

@@ -53,12 +53,13 @@ class Reader:
         try:
             while data := (yield from loop.read_stream(timeout)):
                 heard, lines = loop.heard, split(pending, data)
-                if position.ahead and (lines := position.skip(lines)) and position.missed:
+                if position.ahead and (lines := position.skip(lines)) and position.ahead:
                     if not newer:
                         yield from self._hang_up(lines[0])
                         return False
                     if self.ending is not Ending.QUIET or not lines[0].startswith(newer):
                         self.warn(ROTATED)
+                    position.ahead = 0
                 if lines:
                     loop.policy.proved(heard)
                     self.fruitless, self.rest = [], b""
