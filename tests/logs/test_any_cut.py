@@ -48,6 +48,8 @@ class World:
         self.log, self.next_log = Log(self.zone), None
         self.private = rng.random() < 0.7
         self.pod_is_readable = self.private and rng.random() < 0.7
+        if trouble in ("slow close", "no close"):  # Only the pod can then show the end.
+            self.private = self.pod_is_readable = True
         self.step = rng.choice([0, 1000])
         self.restarts = rng.random() < 0.3 and trouble != "rotation"
         self.lag = rng.choice([0, 0, 3])
@@ -126,6 +128,7 @@ class World:
     def open(self, step):
         rng = self.rng
         self.sleep(0.001)
+        self.follows = False
         self.reader, self.pending, self.cut, self.cut_kind = None, b"", None, None
         if step.target == "pod":
             if not self.pod_is_readable:
@@ -144,7 +147,7 @@ class World:
             # With no line to go by, a restart just after the probe of the pod goes unseen.
             self.no_promise = True
         self.reader = Reader(log, query(step.params | self.stream), self.node_time(self.now))
-        follows = step.params["follow"]
+        follows = self.follows = step.params["follow"]
         if follows and self.future is None:
             self.begin()
         if self.breaks_left and rng.random() < (0.7 if follows else 0.2):
@@ -208,6 +211,10 @@ class World:
             if self.trouble == "rotation":
                 self.sleep(self.rng.choice([0, 50]))
             return b"" if self.cut_kind == "node" else RequestError(ConnectionResetError())
+        if self.trouble in ("slow close", "no close") and self.follows and not self.pending:
+            self.sleep(2 if self.trouble == "slow close" and timeout > 2 else timeout)
+            if self.trouble == "no close":
+                return RequestError.of_timeout(timeout)
         size = min(self.rng.choice([7, 100, 5000, 99999]), self.cut or 99999)
         data, self.pending = self.pending[:size], self.pending[size:]
         if self.cut:
@@ -264,6 +271,12 @@ def test_the_lines_are_those_of_an_unbroken_stream(first_seed, caplog):
 @pytest.mark.parametrize("trouble", ["starting", "pending", "error", "stream", "proxy"])
 def test_a_log_that_is_unavailable_for_a_while_loses_nothing(trouble, caplog):
     assert sum(check(seed, trouble) for seed in range(200)) > 160
+    assert "lost lines" not in caplog.text
+
+
+@pytest.mark.parametrize("trouble", ["slow close", "no close"])
+def test_a_finished_run_ends_though_its_responses_stay_open(trouble, caplog):
+    assert sum(check(seed, trouble) for seed in range(100)) > 80
     assert "lost lines" not in caplog.text
 
 

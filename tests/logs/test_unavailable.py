@@ -90,6 +90,17 @@ def test_a_pod_without_a_node_is_waited_for(stage, **how):
 
 
 @scenario()
+def test_a_pod_that_fails_without_a_node_is_a_clean_end(stage):
+    pod = stage.node.create(stage.namespace, f"{stage.name}-pending")
+    log = stage.follow(pod.name)
+    eventually(lambda: log.warnings or not log.running)
+    path = f"/api/v1/namespaces/{stage.namespace}/pods/{pod.name}/status"
+    failed = {"status": {"phase": "Failed"}}
+    stage.cluster.request("PATCH", path, failed, "application/merge-patch+json")
+    log.ends_with("")
+
+
+@scenario()
 def test_a_container_that_has_yet_to_start_on_its_node_is_refused_at_once(stage):
     pod = stage.node.create(stage.namespace, f"{stage.name}-pending")
     pod.schedule()

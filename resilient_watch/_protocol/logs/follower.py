@@ -14,7 +14,7 @@ from ..retry_policy import logger
 from ..status import PROOF_SECONDS
 from ..steps import Steps, Wait
 from .lines import is_end_of, stamp_of
-from .pod import Container, RunState
+from .pod import OVER, Container, RunState
 from .position import Position
 from .probes import NodeError, Probes
 from .reader import ROTATED, Ending, Reader
@@ -23,7 +23,6 @@ _STALL_SECONDS = 3.0  # How long to wait for headers, or for the rest of a line,
 _STUCK_ATTEMPTS, _STUCK_SECONDS = 6, 5.0  # After both, stop asking for the rest of a log.
 _BUFFERING = "is being polled: a proxy may be buffering it"
 _CUT_SHORT = "every response ends before the log does"
-_OVER = (RunState.ENDED, RunState.PREVIOUS)
 
 
 class Phase(Enum):
@@ -95,7 +94,9 @@ class LogFollower:
                 raise
             return Phase.POLL
         self._polls = 0
-        if not (yield from reader.read(stall_timeout)):
+        closed = yield from reader.read(stall_timeout)
+        # A kubelet whose runtime is down keeps even a finished run's response open.
+        if not (closed or (reader.ending is Ending.QUIET and self._probes.state in OVER)):
             return Phase.RECONNECT
         if reader.fruitless and self._probes.state is not RunState.RUNNING:
             return Phase.CONFIRM
@@ -148,7 +149,7 @@ class LogFollower:
             raise self._probes.node_error(rest.removeprefix(theirs))
         if not (ours or theirs) or (is_end_of(ours, theirs) and (rest or not self._position.ahead)):
             return self._end_early(ROTATED) if reader.newer_line else Phase.FINISH
-        over = self._probes.state in _OVER and reader.ending is Ending.CLOSED
+        over = self._probes.state in OVER and reader.ending is Ending.CLOSED
         if not theirs and over and self._position.ahead:
             return Phase.FINISH  # It was rotated after its last line.
         if not self._stuck():
@@ -168,6 +169,8 @@ class LogFollower:
         """The phase that follows a failed request. Raises `error` for the retry loop to handle."""
         reader, started = self._reader, self._reader.ending is not Ending.NONE
         if error.code == 204:  # All the pod's lines are still to come, so no window applies.
+            if self._probes.state in OVER:
+                return Phase.FINISH  # It never ran.
             self._notice("waits for its pod to be scheduled")
             reader.ending = Ending.CLOSED
             yield self._backoff()
@@ -181,7 +184,7 @@ class LogFollower:
         unavailable = error.code in (400, 404) if started else error.code == 404 and exists
         if unavailable or isinstance(error, NodeError):
             error.permanent = False
-            if self._probes.state in _OVER or error.message.endswith(" is terminated"):
+            if self._probes.state in OVER or error.message.endswith(" is terminated"):
                 if failed is Phase.FOLLOW and error.code == 500 and reader.fruitless:
                     return Phase.CONFIRM  # The error may have followed the whole log.
                 if self._stuck():

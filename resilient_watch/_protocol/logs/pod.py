@@ -16,6 +16,9 @@ class RunState(Enum):
     PREVIOUS = auto()  # It has ended, and the node serves its log with `previous=true`.
 
 
+OVER = (RunState.ENDED, RunState.PREVIOUS)
+
+
 class Container(NamedTuple):
     """Each run of a container has a log of its own, and is known here by its restart count."""
 
