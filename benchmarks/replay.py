@@ -21,6 +21,7 @@ from . import objects
 from .collection import checksums
 from .subject import Load
 
+SMALL_NAMESPACE, SMALL_NAMESPACE_PODS = "small", 10
 _PAGE = 500
 _LISTED = 10_000_000  # The version of the listing.
 _EXPIRED = {"type": "ERROR", "object": {"kind": "Status", "code": 410, "reason": "Expired"}}
@@ -93,6 +94,8 @@ def _stored(bench, number, version):
     """A generated pod, with the managedFields that the real server gave one of its replicas."""
     pod = objects.pod(number)
     metadata, born = pod["metadata"], pod["status"]["startTime"]
+    if number < SMALL_NAMESPACE_PODS:
+        metadata["namespace"] = SMALL_NAMESPACE
     managed, address = _managed_fields(bench)[metadata["generateName"]]
     metadata |= {
         "uid": objects.uid(random.Random(f"uid {number}")),

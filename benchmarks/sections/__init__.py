@@ -13,6 +13,7 @@ NAMES = (
     "controller",
     "logs",
     "cli",
+    "namespaces",
     "memory",
     "scale",
     "store",

@@ -5,6 +5,7 @@ import time
 
 from .. import objects
 from ..bench import Subject
+from ..replay import SMALL_NAMESPACE, SMALL_NAMESPACE_PODS, replay
 from ..report import Row
 from ..subject import Meter, Tally, expect
 
@@ -13,8 +14,6 @@ _LEAST_SECONDS = 0.2
 
 
 def run(bench):
-    from ..replay import replay
-
     subjects = {"ours": Subject(store), _PEER: Subject(store, compact=False)}
     sizes = {1000: None, bench.size(100_000, 5000): 1}  # With the number of runs.
     for size, repeats in sizes.items():
@@ -25,6 +24,8 @@ def run(bench):
             ("`get`", "get", 1, "µs"),
             (f"`select`, finding {mine['selected']:,.0f}", "select", 1e-3, "ms"),
             (f"`by_index`, finding {mine['indexed']:,.0f}", "by_index", 1e-3, "ms"),
+            ("`select`, a namespace of 10", "namespace", 1e-3, "ms"),
+            ("`select_keys`, the same", "keys", 1, "µs"),
             ("iteration", "iteration", 1e-3, "ms"),
             ("CPU per pod to sync, with an index", "cpu", 1, "µs"),
             ("memory per pod", "memory", 1, "kB"),
@@ -53,6 +54,10 @@ def store(load, compact=True):
 
         figures["select"], selected = _time(lambda: pods.select(label_selector=selector))
         expect("selected", len(selected), len(range(0, load.count, objects.WORKLOADS)))
+
+        figures["namespace"], small = _time(lambda: pods.select(SMALL_NAMESPACE))
+        figures["keys"], small_keys = _time(lambda: pods.select_keys(SMALL_NAMESPACE))
+        expect("in the namespace", (len(small), len(small_keys)), (SMALL_NAMESPACE_PODS,) * 2)
 
         figures["by_index"], indexed = _time(lambda: pods.by_index("node", node))
         expect("nodes", {pod.spec.node_name for pod in indexed}, {node})

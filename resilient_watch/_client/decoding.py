@@ -14,6 +14,7 @@ from .return_types import builds_itself, own_type
 
 T = TypeVar("T")
 Event = dict[str, Any]
+_PARSED_BYTES = 512 << 10  # Of JSON. Parsed, it takes about five times as much.
 
 
 class Decoder:
@@ -28,7 +29,7 @@ class Decoder:
         unmarshal: Callable[[str, Any], Event | None] | None = None,
     ) -> None:
         """`unmarshal` is a subclass's override of `unmarshal_event`."""
-        self._return_type = return_type
+        self._package, self._return_type = package, return_type
         self._bookmarks = bookmarks
         self._unmarshal = unmarshal
         # An override may build whatever class it is given.
@@ -90,10 +91,40 @@ class Decoder:
         decoded = entry.decoded
         return at_any_depth(self._object, entry.body()) if decoded is None else decoded
 
+    def for_many(self) -> Callable[[Entry], Any]:
+        """As `object`, for many callers who want the same few entries at about the same time."""
+        if self._own is not None:
+            return self.object
+        build: Builder = msgspec.to_builtins
+        if self._build is not None:
+            build = models_of(self._package, copy_all=True).builder(self._return_type)
+        return _ParsedOnce(build).object
+
     def _object(self, body: bytes) -> Any:
         if self._own is not None:
             return self._own(body)
         return loads(body) if self._build is None else self._build(loads(body))
+
+
+class _ParsedOnce:
+    """Keeps the latest entries parsed. `build` makes a private object of such a document."""
+
+    def __init__(self, build: Builder) -> None:
+        self._build = build
+        self._parsed: dict[int, tuple[Entry, Any]] = {}  # By id, which holding the entry reserves.
+        self._bytes = 0
+
+    def object(self, entry: Entry) -> Any:
+        return at_any_depth(self._object, entry) if entry.decoded is None else entry.decoded
+
+    def _object(self, entry: Entry) -> Any:
+        if (parsed := self._parsed.get(id(entry))) is None:
+            if self._bytes > _PARSED_BYTES:
+                self._parsed, self._bytes = {}, 0
+            body = entry.body()
+            self._parsed[id(entry)] = parsed = entry, loads(body)
+            self._bytes += len(body)
+        return self._build(parsed[1])
 
 
 def at_any_depth(decode: Callable[[Any], T], source: Any) -> T:

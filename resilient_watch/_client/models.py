@@ -29,13 +29,15 @@ _UTC_TIME = re.compile(r"[12]\d{3}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d{6})?Z", re.ASCI
 
 
 @functools.cache
-def models_of(package: str) -> "Models":
-    return Models(package)
+def models_of(package: str, *, copy_all: bool = False) -> "Models":
+    """With `copy_all`, not even `fieldsV1` is shared, so one input can serve many callers."""
+    return Models(package, copy_all)
 
 
 class Models:
-    def __init__(self, package: str) -> None:
+    def __init__(self, package: str, copy_all: bool) -> None:
         self._package = package
+        self._copy_all = copy_all
         self._classes = packages.module(package, "client.models")
         self._pydantic = hasattr(self._classes.V1ObjectMeta, "model_fields")
         self._builders: dict[Any, Builder] = {}
@@ -76,7 +78,8 @@ class Models:
         for name, kind in cls.openapi_types.items():
             key = cls.attribute_map[name]
             # Only the server edits fieldsV1, and a copy would be a fifth of a pod's cost.
-            built = "value" if key == "fieldsV1" else self._expression(kind, "value", scope)
+            is_shared = key == "fieldsV1" and not self._copy_all
+            built = "value" if is_shared else self._expression(kind, "value", scope)
             place = f"values[{layout.places[key]!r}]"
             into = place if built == "value" else "value"
             then = "" if built == "value" else f"; {place} = {built}"

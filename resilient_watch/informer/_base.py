@@ -3,11 +3,13 @@
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import threading
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sized
 from typing import Any, Generic, Protocol, TypeVar
 
 from .._cache.cache import ADDED, DELETED, MODIFIED, Change
+from .._cache.compression import Entry
 from .._client import packages
 from .._client.arguments import read_query
 from .._client.decoding import Decoder, Event, at_any_depth
@@ -181,9 +183,9 @@ class BaseInformer(Generic[T]):
 
     def _subscribe(self, kind: type[S], waker: Any, *handlers: Handler | None) -> S:
         """Handlers get their thread or task only with a start, which may come after a fork."""
-        dispatch = self._dispatcher(*handlers)
         with self._lock:
             run = self._open_run()
+            dispatch = self._dispatcher(run.subscriptions, *handlers)
             subscription = kind(Subscriber(run, self._resync, waker.wake), waker, dispatch)
             run.subscriptions.add(subscription)
             if run.phase is not Phase.NEW:
@@ -207,6 +209,10 @@ class BaseInformer(Generic[T]):
         if run.error is not None and run.phase is not Phase.INHERITED:
             raise run.error
 
+    @functools.cached_property
+    def _decode_for_many(self) -> Callable[[Entry], Any]:
+        return self._decoder.for_many()
+
     def _event(self, change: Change) -> Event:
         event = at_any_depth(self._decoder.event, change)
         assert event is not None
@@ -215,18 +221,24 @@ class BaseInformer(Generic[T]):
         return event
 
     def _dispatcher(
-        self, on_add: Handler | None, on_update: Handler | None, on_delete: Handler | None
+        self,
+        peers: Sized,
+        on_add: Handler | None,
+        on_update: Handler | None,
+        on_delete: Handler | None,
     ) -> Callable[[Change], object]:
         """Calls the handler for a change. It decodes nothing that no handler takes."""
         handlers = {ADDED: on_add, MODIFIED: on_update, DELETED: on_delete}
         if not all(handler is None or callable(handler) for handler in handlers.values()):
             raise TypeError("on_add, on_update and on_delete must be functions")
-        decode = self._decoder.object
+        alone, together = self._decoder.object, self._decode_for_many
 
         def dispatch(change: Change) -> object:
             handler, entry = handlers[change.type], change.entry
             if handler is None or entry is None:
                 return None
+            # All subscribers get a live change at once, so one parse can serve them.
+            decode = together if change.version and len(peers) > 2 else alone
             if change.type == MODIFIED:
                 return handler(decode(change.old or entry), decode(entry))
             return handler(decode(entry))

@@ -3,6 +3,7 @@ import random
 import threading
 import time
 
+import pytest
 from kubernetes import client
 
 from resilient_watch import Informer
@@ -122,3 +123,30 @@ def test_a_thousand_starts_and_stops_leave_no_thread_or_socket(real, namespace):
             if cycle % 2:
                 assert informer.wait_for_sync(20)
             informer.stop()
+
+
+def containers(obj):
+    """The id of every part of an object that could be changed."""
+    if hasattr(obj, "openapi_types"):
+        parts = [getattr(obj, name) for name in obj.openapi_types]
+    elif isinstance(obj, dict | list):
+        parts = obj.values() if isinstance(obj, dict) else obj
+    else:
+        return []
+    return [id(obj), *(each for part in parts for each in containers(part))]
+
+
+@pytest.mark.client
+@pytest.mark.parametrize("deserialize", [True, False])
+def test_many_subscribers_get_equal_objects_that_share_no_part(real, namespace, deserialize):
+    func, updates = client.CoreV1Api(real.client()).list_namespaced_config_map, []
+    real.apply(config_map("a", "1", namespace))
+    with Informer(func, namespace, deserialize=deserialize) as informer:
+        (before,) = informer.store.values()
+        for _ in range(5):
+            informer.subscribe(on_update=lambda old, new: updates.append([old, new]))
+        real.apply(config_map("a", "2", namespace))
+        eventually(lambda: len(updates) == 5)
+        assert updates == [[before, *informer.store.values()]] * 5
+    assert "f:data" in str(updates)
+    assert len(containers(updates)) == len(set(containers(updates)))
