@@ -41,9 +41,9 @@ class RequestError(Exception):
         self.retry_after = _seconds(retry_after or dig(status, "details", "retryAfterSeconds"))
         causes = str(dig(status, "details", "causes"))
         self.future = "ResourceVersionTooLarge" in causes or bool(_FUTURE.search(self.message))
-        refused = 400 <= code < 500 and code not in _TRANSIENT_4XX
+        client_error = 400 <= code < 500 and code not in _TRANSIENT_4XX
         malformed = code == 500 and bool(_MALFORMED.search(self.message))
-        self.permanent = untrusted or refused or malformed
+        self.permanent = untrusted or client_error or malformed
 
     @classmethod
     def of_timeout(cls, seconds: float, kind: type[TimeoutError] = TimeoutError) -> "RequestError":

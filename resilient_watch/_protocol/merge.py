@@ -1,4 +1,4 @@
-"""Several machines as one."""
+"""Runs several state machines as one."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,8 @@
-"""When to try again, when to give up, and what to log meanwhile."""
+"""When to try again, when to give up, and what to log meanwhile.
+
+`RequestError` says whether an error is permanent or transient. `_time_left` says for how long each
+sort is retried, and `_backoff` how long to wait. A new retry rule goes in one of those.
+"""
 
 import logging
 import math
@@ -15,7 +19,7 @@ from .status import PROOF_SECONDS, Stats
 logger = logging.getLogger("resilient_watch")
 
 _MAX_BACKOFF = 10.0
-_REFUSAL_GRACE = 30.0  # A starting server refuses even those who are allowed.
+_PERMANENT_GRACE = 30.0  # A starting server gives 403 or 404 for a moment, even wrongly.
 _NEVER_REACHED_GRACE = 60.0
 _REMINDER = 60.0
 _BURST, _BURST_SECONDS = 5, 1.1
@@ -29,14 +33,14 @@ class RetryPolicy:
         self._requests: deque[float] = deque(maxlen=_BURST)
         self.failure: Exception | None = None  # Since the last accepted watch.
         self.failures = 0  # Since the last watch that proved to work.
-        self.setbacks = 0  # Likewise, for what is no error but must not spin.
+        self.setbacks = 0  # 410s and empty watches since then: no errors, but they back off.
         self._first_failure = self._slept = 0.0
-        self._outage: float | None = None
+        self._outage: float | None = None  # When the outage that is being logged began.
         self._logged = 0.0
-        self._accepted: float | None = None  # When, if the open watch has yet to prove itself.
+        self._accepted: float | None = None  # When the open watch began, until it proves to work.
         self._flapping = False  # Watches are being accepted, only to fail at once.
-        self._doubt_refusals = False
-        self._refused_since: float | None = None
+        self._may_be_starting = False  # A permanent error may now come from a restarted server.
+        self._permanent_since: float | None = None
 
     def throttle(self, now: float, requests: int) -> float:
         """How long until there is room for so many requests. No backoff setting can lift this."""
@@ -50,7 +54,7 @@ class RetryPolicy:
         """The server answered a watch with 200."""
         self.failure = None
         self._accepted = now
-        self._doubt_refusals = True
+        self._may_be_starting = True
         if self._flapping:
             self._stats.on_trial_since = now
         else:
@@ -61,7 +65,7 @@ class RetryPolicy:
         if self._accepted is None:
             self._stats.contact = now
             return
-        self._accepted = self._refused_since = self._stats.on_trial_since = None
+        self._accepted = self._permanent_since = self._stats.on_trial_since = None
         self.failures = self.setbacks = 0
         self._flapping = False
         self._recovered(now)
@@ -74,28 +78,28 @@ class RetryPolicy:
             return 0.0
         return self._backoff(retry_state(self.setbacks, now, now, error))
 
-    def failed(self, fault: RequestError, now: float) -> float | None:
+    def failed(self, failure: RequestError, now: float) -> float | None:
         """Returns the seconds to wait, or None if the error is to be raised."""
         # One broken connection is bad luck. Anything else from a new watch may well happen again.
-        suspect = self.failures or fault.code or isinstance(fault.error, ProtocolError)
+        suspect = self.failures or failure.code or isinstance(failure.error, ProtocolError)
         self._flapping |= self._close(now) and bool(suspect)
-        options, stats = self._config, self._stats
-        if stats.last_error is not fault.error:
+        give_up, stats = self._config.give_up, self._stats
+        if stats.last_error is not failure.error:
             _release_frames(stats.last_error)
-        self.failure = stats.last_error = fault.error
+        self.failure = stats.last_error = failure.error
         self.failures += 1
         if self.failures == 1:
             self._first_failure, self._slept = now, 0.0
-        left = self._time_left(fault, now)
-        state = retry_state(self.failures, self._first_failure, now, fault.error)
+        left = self._time_left(failure, now)
+        state = retry_state(self.failures, self._first_failure, now, failure.error)
         state.idle_for = self._slept
-        pause = self._backoff(state) if fault.retry_after is None else fault.retry_after
+        pause = self._backoff(state) if failure.retry_after is None else failure.retry_after
         state.upcoming_sleep = pause = min(pause, left)
-        if left <= 0 or (options.give_up is not None and options.give_up(state)):
+        if left <= 0 or (give_up is not None and give_up(state)):
             return None
         self._slept += pause
         stats.retries += 1
-        self._report(fault, now)
+        self._report(failure, now)
         return pause
 
     def _close(self, now: float) -> bool:
@@ -107,20 +111,20 @@ class RetryPolicy:
         self._accepted = self._stats.on_trial_since = None
         return accepted is not None
 
-    def _time_left(self, fault: RequestError, now: float) -> float:
+    def _time_left(self, failure: RequestError, now: float) -> float:
         """For how much longer a failure of this kind is retried."""
         if self._config.retry_forever and self._stats.synced:
             return math.inf
-        if not fault.permanent:
-            self._doubt_refusals, self._refused_since = True, None
+        if not failure.permanent:
+            self._may_be_starting, self._permanent_since = True, None
             if self._stats.reached or self._config.give_up is not None:
                 return math.inf
             return self._first_failure + _NEVER_REACHED_GRACE - now
-        if not self._doubt_refusals:
-            return math.inf if fault.code == 401 and self.failures == 1 else 0.0
-        if self._refused_since is None:
-            self._refused_since = now
-        return self._refused_since + _REFUSAL_GRACE - now
+        if not self._may_be_starting:
+            return math.inf if failure.code == 401 and self.failures == 1 else 0.0
+        if self._permanent_since is None:
+            self._permanent_since = now
+        return self._permanent_since + _PERMANENT_GRACE - now
 
     def _backoff(self, state: RetryCallState) -> float:
         if self._config.backoff is not None:
@@ -130,16 +134,16 @@ class RetryPolicy:
         ceiling = min(0.1 * 2.0 ** min(state.attempt_number, 10), _MAX_BACKOFF)
         return self._rng.uniform(ceiling / 2, ceiling)
 
-    def _report(self, fault: RequestError, now: float) -> None:
+    def _report(self, failure: RequestError, now: float) -> None:
         name = self._config.name
         if self._outage is None:
             self._outage = self._logged = now
-            logger.warning("%s failed and will be retried: %s", name, fault.describe())
-            self._config.on_outage(fault.error)
+            logger.warning("%s failed and will be retried: %s", name, failure.describe())
+            self._config.on_outage(failure.error)
         elif now - self._logged >= _REMINDER:
             self._logged, lasted = now, now - self._outage
-            logger.warning("%s is still failing after %.0f s: %s", name, lasted, fault.describe())
-            self._config.on_outage(fault.error)
+            logger.warning("%s is still failing after %.0f s: %s", name, lasted, failure.describe())
+            self._config.on_outage(failure.error)
 
     def _recovered(self, now: float) -> None:
         self._stats.contact = now
@@ -150,10 +154,10 @@ class RetryPolicy:
 
 
 def _release_frames(error: Exception | None) -> None:
-    """They refer back to the error, and would hold a dead connection until a full collection."""
+    """A traceback is part of a cycle, and would hold a dead connection until a full collection."""
     for cause in causes_of(error):
         if cause is sys.exc_info()[1]:
-            return  # The caller's own, in whose handler the loop runs.
+            return  # It is the caller's own: the loop runs inside an `except` block.
         cause.__traceback__ = None
 
 

@@ -54,7 +54,9 @@ class Stats:
     alive: bool = True
     reached: bool = False
     contact: float | None = None
-    on_trial_since: float | None = None  # When a watch was accepted, if its like have failed.
+    # When the current watch was accepted. Set only while recent watches have failed right after
+    # opening, so that this one counts as contact only once it has lasted.
+    on_trial_since: float | None = None
     idle_timeout: float = 0.0
     proxy: Proxy = Proxy.UNKNOWN
     last_error: Exception | None = None

@@ -1,8 +1,8 @@
-"""The words that a machine and its driver exchange.
+"""What a state machine asks its driver to do.
 
-A machine is a generator. It yields a `Step`, and the driver carries it out and sends back what
-happened. Anything else that it yields is output for the caller. An exception of the caller's own
-comes back as a reply too, as it is; every other failure comes back as a `RequestError`.
+A state machine is a generator. It yields a `Step`, and the driver carries it out and sends back
+what happened. Anything else that it yields is output for the caller. A failure of the server or the
+connection comes back as a `RequestError`, and any other exception comes back as it is.
 """
 
 import re
@@ -55,9 +55,9 @@ class Call(Step):
 
 
 class Dispatch(Step):
-    """Start `step` on one of several lines. The reply is the next to finish: (index, reply).
+    """Start `step` on one of several connections. The reply is the next to finish: (index, reply).
 
-    At first each line counts as finished, with the reply None.
+    At first each connection counts as finished, with the reply None.
     """
 
     index: int

@@ -15,20 +15,21 @@ import random
 from collections import deque
 from collections.abc import Callable
 
-from .._cache import diff
-from .._cache.cache import ADDED, BOOKMARK, SYNCED, Cache, Change, Listing, Needs, OtherQuery
-from .._cache.versions import is_after, is_ordered
+from .._cache.cache import ADDED, SYNCED, Cache, Change, Listing, Needs, OtherQuery
+from .._cache.versions import is_ordered
+from .baseline import Baseline
 from .config import Config
-from .entries import EntryMaker, key_of
+from .entries import EntryMaker
 from .errors import ProtocolError, RequestError
 from .frames import WatchEvent, parse_event
 from .lister import Lister
-from .listings import Listings, allowed_lag, passes_check, unchanged_since
 from .live import LiveEvents
+from .opening import Opening
 from .retry_loop import Finished, RetryLoop
 from .retry_policy import logger
 from .status import Stats
 from .steps import Steps
+from .syncer import Syncer, allowed_lag, passes_check
 from .watch_request import SHORT_WATCH, WatchRequest
 
 _TRIES = 3  # Of one approach, before another is taken.
@@ -36,15 +37,15 @@ _OUTAGE_SECONDS = 2.0  # No restore of etcd is quicker.
 
 
 class Phase(enum.Enum):
-    DISCOVER = "discover"  # For metadata_only: learn the name of the kind.
-    BASELINE = "baseline"  # Fill the cache, quietly, as of the caller's starting point.
-    LIST = "list"  # Read every page, and deliver the difference from the cache.
-    WATCH = "watch"  # Deliver each change after the position.
-    PROBE = "probe"  # After a broken connection: is the server still at or past the position?
-    CHECK = "check"  # After an outage: take a listing, to compare the cache with.
-    CATCH_UP = "catch_up"  # Watch briefly, until the cache can be compared with that listing.
-    OPENING = "opening"  # For a role that may not list: a watch's opening events stand in.
-    UNVERSIONED = "unversioned"  # Watch a server that gives no version to resume from.
+    DISCOVER = enum.auto()  # For metadata_only: learn the name of the kind.
+    BASELINE = enum.auto()  # Fill the cache, quietly, as of the caller's starting point.
+    LIST = enum.auto()  # Read every page, and deliver the difference from the cache.
+    WATCH = enum.auto()  # Deliver each change after the position.
+    PROBE = enum.auto()  # After a broken connection: is the server still at or past the position?
+    CHECK = enum.auto()  # After an outage: take a listing, to compare the cache with.
+    CATCH_UP = enum.auto()  # Watch briefly, until the cache can be compared with that listing.
+    OPENING = enum.auto()  # For a role that may not list: a watch's opening events stand in.
+    UNVERSIONED = enum.auto()  # Watch a server that gives no version to resume from.
 
 
 def new_cache(config: Config) -> Cache:
@@ -70,13 +71,11 @@ class Watcher:
         self._entries = EntryMaker(config, cache)
         self._lister = Lister(self.loop, cache, self._entries)
         self._live = LiveEvents(cache, self._entries)
-        self._listings = Listings(config, cache, stats)
+        self._syncer = Syncer(config, cache, stats)
+        self._baseline = Baseline(cache, self._lister)
+        self._opening = Opening(cache, self._entries)
         self._parse = None if self._entries.reshapes else config.parse
-        self._strikes: deque[str | None] = deque(maxlen=_TRIES)  # Positions that failed at once.
-        self._opening_seconds = 0  # Of the last watch whose opening events may have been cut short.
-        self._sends_opening = False  # The server is known to open a watch with every object.
-        self._untried: str | None = None  # The caller's version, until a watch from it has worked.
-        self._bad_version: RequestError | None = None  # What a list said about that version.
+        self._failed_positions: deque[str | None] = deque(maxlen=_TRIES)
         self.phase = self._first_phase()
 
     @property
@@ -86,7 +85,9 @@ class Watcher:
 
     @property
     def in_good_health(self) -> bool:
-        return self.request.in_good_health
+        """Whether the consumer was up to date a moment ago."""
+        is_current = self.phase in (Phase.WATCH, Phase.OPENING, Phase.UNVERSIONED)
+        return is_current and self.request.in_good_health
 
     def run(self) -> Steps[None]:
         return self.loop.run(self._attempt)
@@ -100,7 +101,7 @@ class Watcher:
 
     def _attempt(self) -> Steps[None]:
         try:
-            self.phase = yield from getattr(self, f"_{self.phase.value}")()
+            self.phase = yield from _METHODS[self.phase](self)
         except OtherQuery:
             self.cache.become(new_cache(self.config))
             self.phase = self._first_phase()
@@ -139,7 +140,7 @@ class Watcher:
     def _note_failure(self, failure: RequestError) -> None:
         cache = self.cache
         if self.request.is_open:
-            self._untried = None
+            self._baseline.confirm()
         self.request.close()
         if self.phase is Phase.PROBE:
             cache.require(Needs.CHECK)  # The first retry has failed too.
@@ -152,21 +153,20 @@ class Watcher:
 
     def _expired(self, failure: RequestError) -> Steps[None]:
         """A 410: of a watch's position, or of a list's continue token."""
-        if self.phase in (Phase.WATCH, Phase.CATCH_UP):
+        if self.phase in (Phase.WATCH, Phase.CATCH_UP, Phase.OPENING):
             self._lose_history(failure)
         self.request.close()
         self.phase = self._next_phase()
         yield self.loop.wait(self.loop.policy.setback(self._clock(), failure.error))
 
     def _lose_history(self, failure: RequestError | None = None) -> None:
+        """No watch can bring what the cache lacks, so the next phase is LIST."""
         cache, config = self.cache, self.config
-        has_baseline = cache.complete or (cache.check is not None and self._untried is None)
-        if self._untried is not None:
-            cache.objects = {}  # Nothing shows that the caller knows them.
+        has_baseline = self._baseline.withdraw_if_unconfirmed()
         if cache.needs is not Needs.NOTHING:
-            cache.check = None  # It is from before the doubt arose.
-        cache.needs, self._untried = Needs.LIST, None
-        self._strikes.clear()
+            cache.check = None  # The server may have been restored since that listing.
+        cache.needs = Needs.LIST
+        self._failed_positions.clear()
         if has_baseline or not config.version:
             return
         if failure is not None and config.on_error is not None:
@@ -180,10 +180,10 @@ class Watcher:
                 config.name,
             )
 
-    def _strike(self) -> None:
-        """A watch failed in a way that may be tied to its position."""
-        self._strikes.append(self.cache.position)
-        if self._strikes.count(self.cache.position) == _TRIES:
+    def _count_failed_position(self) -> None:
+        """After three errors or empty answers at one position, only a listing gets past it."""
+        self._failed_positions.append(self.cache.position)
+        if self._failed_positions.count(self.cache.position) == _TRIES:
             self._lose_history()
 
     def _can_do_without(self, failure: RequestError) -> bool:
@@ -203,39 +203,20 @@ class Watcher:
                 raise
         return self._next_phase()
 
-    def _baseline(self) -> Steps[Phase]:
-        cache = self.cache
+    def _read_baseline(self) -> Steps[Phase]:
         try:
-            listing = yield from self._read_baseline()
+            listing = yield from self._baseline.read()
         except RequestError as failure:
             if not self._can_do_without(failure):
                 raise
-            self._bad_version = failure if failure.code == 400 else None
-            cache.needs = Needs.LIST if cache.position is None else Needs.NOTHING
+            self._baseline.skip(failure)
             return self._next_phase()
-        cache.needs, self._untried = Needs.NOTHING, None
-        if cache.position in (None, listing.version):
-            cache.objects, cache.complete = listing.objects if cache.keeps_objects else {}, True
+        self._baseline.adopt(listing)
+        if self.cache.complete:
             yield Change(SYNCED, position=listing.version)
-        elif is_after(cache.position, listing.version):
-            cache.check, self._untried = listing, cache.position
+        elif self.cache.is_ahead_of(listing.version):
             self._lose_history()
-        elif is_after(listing.version, cache.position):
-            # The caller knows what is unchanged since its version, and the watch brings the rest.
-            cache.check, self._untried = listing, cache.position
-            cache.objects = unchanged_since(cache.position, listing)
-        return self._after(listing)
-
-    def _read_baseline(self) -> Steps[Listing]:
-        """As of the caller's version or, if the server cannot list that, as of now."""
-        if self.cache.position is not None and self._untried is None:
-            try:
-                return (yield from self._lister.read(self.cache.position))
-            except RequestError as failure:
-                if failure.code != 410 and not failure.future:
-                    raise
-            self._untried = self.cache.position
-        return (yield from self._lister.read())
+        return self._phase_after(listing)
 
     def _list(self) -> Steps[Phase]:
         cache = self.cache
@@ -250,11 +231,11 @@ class Watcher:
                 self.loop.policy.failure = failure.error
             return Phase.OPENING
         self.loop.policy.failure, self.stats.contact = None, self._clock()
-        self._opening_seconds = 0
-        yield from self._listings.deliver(listing)
-        return self._after(listing)
+        self._opening.end()
+        yield from self._syncer.deliver(listing)
+        return self._phase_after(listing)
 
-    def _after(self, listing: Listing) -> Phase:
+    def _phase_after(self, listing: Listing) -> Phase:
         if self.cache.safe_position is None and listing.version is None:
             return Phase.UNVERSIONED
         phase = self._next_phase()
@@ -270,6 +251,7 @@ class Watcher:
             if failure.code != 403 or cache.has_listed:
                 raise
             version = None
+        # One outage costs one listing, even if watches keep failing after it.
         already_checked = cache.check is not None and self.loop.policy.failures > 1
         if cache.is_ahead_of(version):
             self._lose_history()
@@ -295,7 +277,7 @@ class Watcher:
         cache.needs, cache.check, cache.check_seconds = Needs.NOTHING, listing, 0.0
         if not is_ordered(listing.version) or cache.is_ahead_of(listing.version):
             self._lose_history()
-        return self._after(listing)
+        return self._phase_after(listing)
 
     def _check_version(self) -> Steps[Phase]:
         """With no objects to compare, the server's version is all that can be checked."""
@@ -325,50 +307,45 @@ class Watcher:
             if (yield from self._follow()):
                 cache.require(Needs.LIST)
             return self._next_phase()
-        changes = yield from self._listings.difference(cache.check)
+        changes = yield from self._syncer.difference(cache.check)
         if cache.check_seconds >= allowed_lag(cache, changes):
-            yield from self._listings.end_check()
+            yield from self._syncer.end_check()
             return self._next_phase()
         yield from self._open(cache.position, SHORT_WATCH if changes else request.usual_seconds())
         if (yield from self._follow()):
             cache.check_seconds += request.seconds
         return self._next_phase()
 
-    def _opening(self) -> Steps[Phase]:
-        """Only an event other than ADDED proves that all the opening events have come."""
-        cache, request, seen = self.cache, self.request, set[str]()
-        yield from self._open(None, request.longer_than(self._opening_seconds))
-        self._opening_seconds = request.seconds
+    def _read_opening(self) -> Steps[Phase]:
+        request, opening = self.request, self._opening
+        yield from self._open(None, request.longer_than(opening.seconds))
+        opening.begin(request.seconds)
         while (yield from request.read()):
             event = self._next_event()
             if event.type != ADDED:
-                return (yield from self._end_opening(event, seen))
-            key = key_of(event.head)
-            self._sends_opening |= key in cache.objects or request.is_prompt
-            entry = self._entries.listed(key, event.body, event.head, len(seen))
-            seen.add(key)
+                return (yield from self._end_opening(event))
             self.stats.contact = self._clock()
-            yield from diff.compare(cache, key, entry)
+            yield from opening.changes(event, request.is_prompt)
         yield from self._closed(brought_news=False)
         return self._next_phase()
 
-    def _end_opening(self, event: WatchEvent, seen: set[str]) -> Steps[Phase]:
+    def _end_opening(self, event: WatchEvent) -> Steps[Phase]:
         cache, is_first = self.cache, self.cache.replay is not None
         self.loop.policy.proved(self._clock())
-        self._opening_seconds = 0
-        deletions = yield from self._listings.vanished(seen)
-        if deletions and not (self._sends_opening or event.type == BOOKMARK):
+        deletions = yield from self._syncer.vanished(self._opening.seen)
+        self._opening.end()
+        if deletions and not self._opening.proves_absence(event):
             yield from self._live.without_position(event)
             return Phase.UNVERSIONED
         yield from deletions
         cache.complete = True
         self.stats.relists += not is_first
         yield from self._live.changes(event)
-        yield from self._listings.end(cache.safe_position, self.request.sent, is_first)
+        yield from self._syncer.end(cache.safe_position, self.request.sent, is_first)
         yield from self._follow(brought_news=True)
         return self._next_phase()
 
-    def _unversioned(self) -> Steps[Phase]:
+    def _watch_unversioned(self) -> Steps[Phase]:
         """Its events give no position, so each such watch is followed by a new listing."""
         if not self.request.is_open:
             yield from self._open(None, self.request.usual_seconds())
@@ -390,11 +367,7 @@ class Watcher:
         try:
             yield from self.request.open(version, seconds)
         except RequestError as failure:
-            # A malformed version is a 500 to a watch, and only the list said what is wrong.
-            if self._bad_version is not None and failure.code == 500:
-                raise self._bad_version from None
-            raise
-        self._bad_version = None
+            raise self._baseline.explain(failure) from None
         if version is not None and not self.stats.synced:
             yield Change(SYNCED, position=version)
 
@@ -404,9 +377,11 @@ class Watcher:
         while request.lines or (yield from request.read()):
             event = self._next_event()
             if cache.check is not None and passes_check(cache.check, event):
-                yield from self._listings.end_check()
+                yield from self._syncer.end_check()
             for change in self._live.changes(event):
-                brought_news, self._untried = True, None
+                if not brought_news:
+                    brought_news = True
+                    self._baseline.confirm()
                 policy.proved(self._clock())
                 yield change
         return (yield from self._closed(brought_news))
@@ -417,7 +392,7 @@ class Watcher:
             return event
         failure = self.request.error(event.document)
         if failure.code != 410:
-            self._strike()
+            self._count_failed_position()
         raise failure
 
     def _closed(self, brought_news: bool) -> Steps[bool]:
@@ -425,10 +400,24 @@ class Watcher:
         policy, now = self.loop.policy, self._clock()
         if brought_news or self.request.lasted:
             policy.proved(now)
-            self._strikes.clear()
-            self._untried = None
+            self._failed_positions.clear()
+            self._baseline.confirm()
             return True
-        self._strike()  # Some proxies answer an expired version in this way, for ever.
+        # Some proxies answer an expired version in this way, for ever.
+        self._count_failed_position()
         self.cache.require(Needs.PROBE)
         yield self.loop.wait(policy.setback(now, ProtocolError("the watch ended at once")))
         return False
+
+
+_METHODS: dict[Phase, Callable[[Watcher], Steps[Phase]]] = {
+    Phase.DISCOVER: Watcher._discover,
+    Phase.BASELINE: Watcher._read_baseline,
+    Phase.LIST: Watcher._list,
+    Phase.WATCH: Watcher._watch,
+    Phase.PROBE: Watcher._probe,
+    Phase.CHECK: Watcher._check,
+    Phase.CATCH_UP: Watcher._catch_up,
+    Phase.OPENING: Watcher._read_opening,
+    Phase.UNVERSIONED: Watcher._watch_unversioned,
+}

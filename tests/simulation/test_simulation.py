@@ -7,8 +7,8 @@ from resilient_watch._cache.cache import Cache, Needs
 from resilient_watch._protocol import entries, watcher
 from resilient_watch._protocol.errors import RequestError
 from resilient_watch._protocol.lister import Lister
-from resilient_watch._protocol.listings import Listings
 from resilient_watch._protocol.live import LiveEvents
+from resilient_watch._protocol.syncer import Syncer
 from resilient_watch._protocol.watcher import Watcher
 from resilient_watch._stream.laps import Ending, Lap
 from tests.simulation.history import run_history
@@ -51,7 +51,7 @@ def infers_from_a_partial_list(read_page, self, progress):
         progress.token = None
 
 
-@bug(Listings, "difference")
+@bug(Syncer, "difference")
 def moves_the_position_before_the_difference(difference, self, listing):
     changes = yield from difference(self, listing)
     for change in changes:

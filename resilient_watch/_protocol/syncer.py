@@ -1,4 +1,4 @@
-"""Tells the consumer what a listing means for the cache.
+"""Brings the consumer in line with a listing.
 
 A listing is either delivered at once, or held as the cache's `check` while the watch brings each
 write up to the listing's version. If the two then differ, history was rewritten.
@@ -8,7 +8,6 @@ from collections.abc import Collection, Iterable
 
 from .._cache import diff
 from .._cache.cache import BOOKMARK, DELETED, SYNCED, Cache, Change, Listing, Needs
-from .._cache.compression import Entry
 from .._cache.versions import is_after
 from .._json import dumps
 from .config import Config
@@ -16,10 +15,10 @@ from .frames import WatchEvent
 from .status import Stats
 from .steps import Steps, YieldPoint
 
-_WRITES_LAG, _DELETIONS_LAG = 60.0, 8.0
+_WRITES_LAG, _DELETIONS_LAG = 60.0, 8.0  # Seconds. See `allowed_lag`.
 
 
-class Listings:
+class Syncer:
     def __init__(self, config: Config, cache: Cache, stats: Stats) -> None:
         self._config = config
         self._cache = cache
@@ -85,11 +84,6 @@ def allowed_lag(cache: Cache, changes: list[Change]) -> float:
     if any(is_after(entry.version, cache.position) for entry in writes):
         return _WRITES_LAG  # These are still to come.
     return _DELETIONS_LAG if changes and not writes else 1.0
-
-
-def unchanged_since(version: str | None, listing: Listing) -> dict[str, Entry]:
-    objects = listing.objects.items()
-    return {key: entry for key, entry in objects if not is_after(entry.version, version)}
 
 
 def _gather(batches: Iterable[list[Change]]) -> Steps[list[Change]]:
