@@ -12,7 +12,8 @@ from ._stream.blocking import SharedConnection
 from ._stream.stream import Stream
 from ._stream.watch import BaseWatch
 from ._transport.blocking.connection import Connection
-from ._transport.blocking.driver import Multiplexer, Performer, drive
+from ._transport.blocking.driver import Performer, drive
+from ._transport.blocking.multiplexer import Multiplexer
 
 
 class ResilientWatch(BaseWatch, Watch):

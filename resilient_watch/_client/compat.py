@@ -10,6 +10,8 @@ import functools
 import inspect
 import ssl
 import types
+import urllib.request
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -37,6 +39,23 @@ def belongs_to_exec(thing: Any) -> bool:
     return str(getattr(thing, "__module__", "")).startswith("kubernetes.stream.")
 
 
+def return_type_finder(watch_module: Any) -> Callable[[Any], Any]:
+    """How `Watch` finds a function's return type. Its public method needs an open client."""
+    if not hasattr(watch_module, "_find_return_type"):
+        raise RuntimeError(
+            f"{watch_module.__name__} has no _find_return_type in this release; pass return_type=, "
+            "or upgrade resilient_watch"
+        )
+    return watch_module._find_return_type  # type: ignore[no-any-return]
+
+
+def disable_retries(rest_client: Any) -> None:
+    """Change a copy of the REST layer, which has a copy of the configuration."""
+    rest_client.configuration.retries = None
+    rest_client.configuration.client_go_retries = False
+    rest_client._effective_retry_options = None  # Where asyncio client 37 keeps `retries`.
+
+
 _RELOADERS = {
     "KubeConfigLoader": "_load_authentication",
     "InClusterConfigLoader": "_read_token_file",
@@ -58,6 +77,60 @@ def credential_loader(configuration: Any) -> tuple[Any, Callable[[], object]] | 
     return None
 
 
+# urllib3
+
+
+def connect_with(pool: Any, connect: Callable[[Any, str], Any]) -> None:
+    """Have the pool's connections get their sockets from `connect(connection, host)`.
+
+    Otherwise they connect as urllib3 does, as those through a SOCKS proxy always do.
+    """
+    from urllib3.connection import HTTPConnection
+
+    cls, plain = pool.ConnectionCls, getattr(HTTPConnection, "_new_conn", None)
+    if plain is None or getattr(cls, "_new_conn", None) is not plain:
+        return
+
+    def new_connection(**options: Any) -> Any:
+        connection = cls(**options)
+        host = getattr(connection, "_dns_host", connection.host)  # It keeps a trailing dot.
+        connection._new_conn = functools.partial(
+            connect, weakref.proxy(connection), host.strip("[]")
+        )
+        return connection
+
+    pool.ConnectionCls = new_connection
+
+
+def socket_of(response: Any) -> Any:
+    """The connection lets go of its socket if the server means to close it. The body does not."""
+    try:
+        return response._fp.fp.raw._sock
+    except AttributeError:
+        return getattr(response.connection, "sock", None)
+
+
+def take_body(response: Any) -> tuple[bytes, Callable[[], None]] | None:
+    """The first bytes of the body, so that the rest can be read straight from the socket.
+
+    Call the function at the body's end, and the connection can be used again.
+    """
+    try:
+        read, finish = response._fp.fp.read1, response._fp.close
+    except AttributeError:
+        return None
+    return read(), finish
+
+
+def full_url(response: Any) -> str:
+    """A response shows only its path, unless it came through a proxy."""
+    url, pool = response.url or "", getattr(response, "_pool", None)
+    if pool is None or not url.startswith("/"):
+        return url
+    host = f"[{pool.host}]" if ":" in pool.host else pool.host
+    return f"{pool.scheme}://{host}:{pool.port}{url}"
+
+
 # aiohttp
 
 
@@ -68,15 +141,10 @@ def new_session(rest_client: Any, configuration: Any) -> Any:
     return type(rest_client)(configuration).pool_manager
 
 
-def disable_retries(rest_client: Any) -> None:
-    """Client 37 reads `configuration.retries` once, and then wraps its session in a retrier."""
-    rest_client._effective_retry_options = None
-
-
 def with_own_pool(session: Any, on_connect: Callable[[Any], None]) -> Any:
     """A copy of the session that connects as it does, but keeps its connections apart.
 
-    `on_connect` gets each new transport. Close the copy's connector, not the copy.
+    `on_connect` gets the protocol of each new connection. Close the copy's connector, not the copy.
     None if this is no session that we can copy.
     """
     import aiohttp
@@ -89,6 +157,10 @@ def with_own_pool(session: Any, on_connect: Callable[[Any], None]) -> Any:
         return None
     clone = private_copy(session)
     clone._connector = _pool_class()(session.connector, on_connect)
+    # aiohttp looks for a proxy and a .netrc on a thread, for each request. Mostly there is none.
+    netrc = getattr(aiohttp.helpers, "netrc_from_env", None)
+    if hasattr(clone, "_trust_env") and netrc and not (netrc() or urllib.request.getproxies()):
+        clone._trust_env = False
     return clone
 
 
@@ -103,8 +175,7 @@ def _pool_class() -> Any:
 
         async def _create_connection(self, *args: Any, **kwargs: Any) -> Any:
             protocol = await self.connector._create_connection(*args, **kwargs)
-            if protocol.transport is not None:
-                self.on_connect(protocol.transport)
+            self.on_connect(protocol)
             return protocol
 
     return Pool
@@ -115,11 +186,41 @@ def is_usable(session: Any, loop: Any) -> bool:
     return not getattr(session, "closed", False) and getattr(session, "_loop", loop) is loop
 
 
-def ignore_environment(session: Any) -> None:
-    if hasattr(session, "_trust_env"):
-        session._trust_env = False
-
-
 def tls_context_of(connector: Any) -> ssl.SSLContext | None:
     context = getattr(connector, "_ssl", None)
     return context if isinstance(context, ssl.SSLContext) else None
+
+
+# asyncio
+
+
+def shorten_reads(transport: Any) -> None:
+    """asyncio allocates 256 kB for a read and then shrinks it, which fragments the heap.
+
+    A TLS read gives one record anyway. Python 3.10 has that in a layer of its own.
+    """
+    tls = getattr(transport, "_ssl_protocol", None)
+    layers: Any = getattr(tls, "_sslpipe", tls), getattr(tls, "_transport", transport)
+    for layer, size in zip(layers, (16 << 10, 64 << 10), strict=True):
+        if hasattr(layer, "max_size"):
+            layer.max_size = size
+
+
+# pydantic
+
+
+def pydantic_state(cls: Any) -> dict[str, Any] | None:
+    """What an instance with every field set holds beside its `__dict__`.
+
+    None if only its constructor can tell, and then the client's own deserializer builds it.
+    """
+    from pydantic import BaseModel
+
+    state = {
+        # The client's `from_dict` sets every field, so an assignment never adds to this set.
+        "__pydantic_fields_set__": set(cls.model_fields),
+        "__pydantic_extra__": None,
+        "__pydantic_private__": None,
+    }
+    hooks = (getattr(cls, n, True) for n in ("__private_attributes__", "__pydantic_post_init__"))
+    return state if set(BaseModel.__slots__) == {"__dict__", *state} and not any(hooks) else None

@@ -10,7 +10,7 @@ import time
 import weakref
 from typing import Any
 
-from .._protocol.errors import RequestError
+from .._protocol.errors import causes_of
 from . import compat
 
 _ADVICE = (
@@ -58,17 +58,20 @@ def _auth_settings(configuration: Any, login: _Login) -> Any:
         return configuration.auth_settings()
 
 
-class _Reason(str):
+class Reason(str):
     """Prints with the advice, but still equals the reason that programs compare with."""
 
     def __str__(self) -> str:
         return f"{super().__str__()}. {_ADVICE}"
 
 
-def advise(failure: Exception, configuration: Any) -> None:
+def advise(error: BaseException, configuration: Any) -> None:
     """If this is a 401 that no retry can cure, make it say what would."""
-    unauthorized = isinstance(failure, RequestError) and failure.code == 401
-    if unauthorized and not getattr(configuration, "refresh_api_key_hook", None):
-        refusal: Any = failure
-        refusal.error.reason = _Reason(refusal.error.reason or "Unauthorized")
-        refusal.message = str(_Reason(refusal.message or "Unauthorized"))
+    if not getattr(configuration, "refresh_api_key_hook", None):
+        refusal: Any
+        for refusal in causes_of(error):
+            if (
+                getattr(refusal, "status", None) == 401
+                and type(getattr(refusal, "reason", 0)) is str
+            ):
+                refusal.reason = Reason(refusal.reason)

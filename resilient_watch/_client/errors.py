@@ -9,6 +9,7 @@ from typing import Any
 from .._json import loads
 from .._protocol.errors import RequestError, causes_of, printable
 from .._protocol.signals import from_signal_handler
+from .credentials import Reason
 
 NETWORK: tuple[type[Exception], ...] = (
     ConnectionError,
@@ -32,7 +33,10 @@ def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Except
             status = loads(body if isinstance(body, bytes) else str(body).encode())
         retry_after = (refusal.headers or {}).get("Retry-After")
         code = refusal.status if isinstance(refusal.status, int) else 0
-        return RequestError(refusal, code, status, retry_after, untrusted=_untrusted(error))
+        failure = RequestError(refusal, code, status, retry_after, untrusted=_untrusted(error))
+        if isinstance(getattr(refusal, "reason", None), Reason):  # So that the log has its advice.
+            failure.message = str(refusal.reason)
+        return failure
     if isinstance(error, transport):
         return RequestError(error, untrusted=_untrusted(error))
     return error
@@ -40,9 +44,9 @@ def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Except
 
 def summary(error: BaseException) -> str:
     """One printable line, without the headers or the body of a response."""
-    fault = classify(error, ()) if isinstance(error, Exception) else None
-    if isinstance(fault, RequestError) and fault.code:
-        return f"{type(error).__name__}: {fault.describe()}"
+    failure = classify(error, ()) if isinstance(error, Exception) else None
+    if isinstance(failure, RequestError) and failure.code:
+        return f"{type(error).__name__}: {failure.describe()}"
     return printable("".join(traceback.format_exception_only(error)).rstrip()[:400])
 
 

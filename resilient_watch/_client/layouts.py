@@ -5,6 +5,8 @@ import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from . import compat
+
 
 class Layout(NamedTuple):
     places: dict[str, str]  # By JSON key, the name in `__dict__`.
@@ -36,20 +38,12 @@ def pydantic_layout(cls: Any) -> Layout | None:
     places = {field.serialization_alias or name: name for name, field in declared.items()}
     if (
         places.keys() != set(cls.attribute_map.values())
-        or cls.__private_attributes__
-        or cls.__pydantic_post_init__
+        or (state := compat.pydantic_state(cls)) is None
         or cls.model_config.get("extra") == "allow"
         or any(not field.is_required() and field.default is not None for field in declared.values())
     ):
         return None
-    afterwards = {
-        # The client's `from_dict` sets every field, so an assignment never adds to this set.
-        "__pydantic_fields_set__": set(declared),
-        "__pydantic_extra__": None,
-        "__pydantic_private__": None,
-        "__class__": cls,
-    }
-    return Layout(places, dict.fromkeys(declared), _blank_model(), afterwards)
+    return Layout(places, dict.fromkeys(declared), _blank_model(), state | {"__class__": cls})
 
 
 @functools.cache

@@ -93,7 +93,7 @@ class Models:
         return scope["build"]  # type: ignore[return-value]
 
     def _expression(self, kind: str, value: str, scope: dict[str, Any]) -> str:
-        """Query that converts the variable `value`. One of the wrong shape keeps its JSON form."""
+        """Source that converts the variable `value`. One of the wrong shape keeps its JSON form."""
         if found := _LIST.fullmatch(kind):
             item = self._expression(found[1], "item", scope)
             built = f"{value}.copy()" if item == "item" else f"[{item} for item in {value}]"
@@ -140,7 +140,7 @@ class Models:
     def _by_the_client(self, kind: Any) -> Builder:
         # Deserializing needs none of the connections that the constructor would open.
         client = object.__new__(packages.module(self._package, "client").ApiClient)
-        client._pool, client.configuration = None, self._configuration
+        client.configuration = self._configuration
 
         def deserialize(value: Any) -> Any:
             text = json.dumps(value)

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from . import compat
+
 BLOCKING = "kubernetes"
 _MODULE = re.compile(r"(kubernetes(?:\.aio|_asyncio)?)\.(client|dynamic)\.")
 
@@ -60,6 +62,6 @@ def item_type(package: str, func: Callable[..., Any]) -> Any:
 @functools.cache
 def _return_type_finder(package: str) -> Any:
     try:
-        return module(package, "watch.watch")._find_return_type
+        return compat.return_type_finder(module(package, "watch.watch"))
     except ModuleNotFoundError:  # Client 36 has an asyncio client, but no Watch for it.
         return _return_type_finder(BLOCKING)

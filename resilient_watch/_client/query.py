@@ -108,7 +108,7 @@ class Query:
         return credentials.one_login_at_a_time(self.api_client.configuration).auth_settings()
 
     def identity(self, auth: Any) -> Hashable:
-        """Equal for sources that ask one server the same thing as the same user."""
+        """Equal for queries that ask one server the same thing as the same user."""
         arguments = self.arguments()
         if not self.private:
             return self.func, _frozen(arguments)
@@ -120,7 +120,24 @@ class Query:
         return self.func.__func__, _frozen(arguments), _frozen(user)
 
     def call(self, params: dict[str, Any], timeout: Any, rest_client: Any) -> Any:
-        """Make one request. A private source makes it through `rest_client`."""
+        """Make one request. A private query makes it through `rest_client`."""
+        try:
+            return self._call(params, timeout, rest_client)
+        except TypeError as error:
+            if not self._leave_to_wrapper(error):
+                raise
+        return self.call(params, timeout, rest_client)
+
+    async def call_async(self, params: dict[str, Any], timeout: Any, rest_client: Any) -> Any:
+        try:
+            result = self._call(params, timeout, rest_client)
+            return await result if inspect.isawaitable(result) else result
+        except TypeError as error:
+            if not self._leave_to_wrapper(error):
+                raise
+        return await self.call_async(params, timeout, rest_client)
+
+    def _call(self, params: dict[str, Any], timeout: Any, rest_client: Any) -> Any:
         func = self.func
         kwargs = {**self.kwargs, **params, "_preload_content": False, "_request_timeout": timeout}
         for name in self._set_by_wrapper:
@@ -148,7 +165,7 @@ class Query:
                 func = types.MethodType(func.__func__, owner)
         return func(*self.args, **kwargs)
 
-    def leave_to_wrapper(self, error: TypeError) -> bool:
+    def _leave_to_wrapper(self, error: TypeError) -> bool:
         """If the wrapper sets an optional argument itself, stop passing it, and return True."""
         found = _GIVEN_TWICE.search(str(error))
         if not found or found[1] not in {*_OPTIONAL, "_request_timeout"} - self._set_by_wrapper:

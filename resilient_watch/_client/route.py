@@ -1,8 +1,6 @@
 """The parts of a request that the client's functions have no arguments for."""
 
-import copy
 from collections.abc import Mapping
-from typing import Any
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from .._protocol.steps import Open, Origin, group_url
@@ -11,7 +9,7 @@ _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,appl
 
 
 class Route:
-    """One request of a private source, adjusted on its way from the client to the connection."""
+    """One request of a private query, adjusted on its way from the client to the connection."""
 
     def __init__(self, step: Open, metadata_only: bool) -> None:
         self.params = dict(step.params)
@@ -45,11 +43,3 @@ class Route:
         ours = self.params.get("timeout_seconds")
         sent = dict(parse_qsl(urlsplit(url).query)).get("timeoutSeconds", "0")
         return self._target == "watch" and bool(ours) and not 0 < float(sent) <= float(ours or 0)
-
-
-def without_retries(configuration: Any) -> Any:
-    """A copy for the REST layer, whose own retries would sleep where `stop()` cannot reach."""
-    configuration = copy.copy(configuration)
-    configuration.retries = None
-    configuration.client_go_retries = False
-    return configuration

@@ -4,9 +4,9 @@ import asyncio
 from typing import Any
 
 from .._client.query import Query
-from .._protocol.steps import Step, Wait
+from .._protocol.steps import Wait
 from .._transport.asyncio.connection import Connection
-from .._transport.asyncio.driver import Waker
+from .._transport.asyncio.waker import Waker
 from ..informer._asyncio import Runner
 from ..informer._queue import SubscriberQueue
 from .registry import Join, Registry
@@ -21,19 +21,17 @@ class SharedConnection(Connection):
         super().__init__(query)
         self._news = Waker()
         self._queue: SubscriberQueue | None = None
-        self._waited: Step | None = None
 
     def stop(self) -> None:
         super().stop()
         self._news.wake()
 
-    async def perform(self, step: Any) -> Any:
+    async def perform(self, step: Any, again: bool = False) -> Any:
         if step.__class__ is Wait:
             # After a cancellation, the stream looks at its queue and the time again.
-            again, self._waited = step is self._waited, step
             return None if again else await self._news.wait(step.seconds)
         if step.__class__ is not Join:
-            return await super().perform(step)
+            return await super().perform(step, again)
         key = asyncio.get_running_loop(), step.key
         informer, self._queue = _registry.join(key, self._query, step.deadline, self._news.wake)
         return informer, self._queue

@@ -5,7 +5,7 @@ from typing import Any
 from .._client.query import Query
 from .._protocol.steps import Wait
 from .._transport.blocking.connection import Connection
-from .._transport.blocking.threads import Waker
+from .._transport.blocking.waker import Waker
 from ..informer._blocking import Runner
 from ..informer._queue import SubscriberQueue
 from .registry import Join, Registry

@@ -8,7 +8,8 @@ from .._stream.asyncio import SharedConnection
 from .._stream.stream import Stream
 from .._stream.watch import BaseWatch
 from .._transport.asyncio.connection import Connection
-from .._transport.asyncio.driver import Multiplexer, Outputs, Performer, Run, drive
+from .._transport.asyncio.driver import Outputs, Performer, Run, drive
+from .._transport.asyncio.multiplexer import Multiplexer
 
 _Self = TypeVar("_Self", bound="ResilientWatch")
 

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import aiohttp
 
 from .._protocol.errors import RequestError
-from .._transport.asyncio import driver
 from .._transport.asyncio.session import Session
+from .._transport.asyncio.tasks import Turns
+from .._transport.asyncio.waker import Waker
 from ..informer._asyncio import Informer
 from ._driver import Driver, resolved, timed_out
 
@@ -19,23 +20,6 @@ T = TypeVar("T")
 
 _running: set["asyncio.Task[None]"] = set()  # The event loop holds its tasks only weakly.
 _cancelled: "weakref.WeakSet[asyncio.Task[Any]]" = weakref.WeakSet()  # By a controller.
-
-
-class Waker(driver.Waker):
-    def __init__(self) -> None:
-        super().__init__()
-        self._loop: asyncio.AbstractEventLoop | None = None
-
-    def interrupt(self) -> None:
-        self.wake()
-        if self._loop is not None:
-            # A signal handler runs on the loop's own thread, which then goes back to sleep.
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(self.wake)
-
-    async def wait(self, seconds: float | None) -> None:
-        self._loop = asyncio.get_running_loop()
-        await super().wait(seconds)
 
 
 class Task:
@@ -120,7 +104,7 @@ class Asyncio:
     waker, spawn, body, link = Waker, Task, Body, Link
 
     def __init__(self) -> None:
-        self._turns = driver.Turns()
+        self._turns = Turns()
 
     def finish(self, work: Coroutine[Any, Any, T]) -> Any:
         return work

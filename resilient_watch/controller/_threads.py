@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import urllib3
 
 from .._protocol.errors import RequestError
-from .._transport.blocking import threads
-from .._transport.blocking.connection import Silence
-from .._transport.blocking.session import Pool, SocketCanceller
+from .._transport.blocking import threads, waker
+from .._transport.blocking.canceller import SocketCanceller
+from .._transport.blocking.response import Silence
+from .._transport.blocking.session import Session
 from ..informer._blocking import Informer
 from ._driver import Driver, timed_out
 
@@ -30,7 +31,7 @@ def complete(work: Coroutine[Any, Any, T]) -> T:
 
 class Waker:
     def __init__(self) -> None:
-        self._waker = threads.Waker()
+        self._waker = waker.Waker()
 
     def wake(self) -> None:
         self._waker.wake()
@@ -70,12 +71,12 @@ class Body:
 class Link:
     def __init__(self, api_client: Any) -> None:
         self._canceller = SocketCanceller()
-        self._pool = Pool(api_client, self._canceller)
+        self._session = Session(api_client, self._canceller)
         self._result: Future[Any] = Future()
         self._result.set_result(None)
 
     def rest_client(self) -> Any:
-        return self._pool.rest_client()
+        return self._session.rest_client()
 
     def request_timeout(self, seconds: float) -> Any:
         return seconds, seconds  # Older clients ignore a lone float.
@@ -111,16 +112,15 @@ class Link:
         return fresh, replay().data if "Content-Encoding" in raw.headers else body
 
     async def reconnect(self) -> None:
-        self._pool.close()
+        self._session.close()
 
     async def close(self) -> None:
         if not self._result.done():
-            self._canceller.trip()
+            self._canceller.cancel()
         self._result.add_done_callback(self._close)
 
     def _close(self, _: object) -> None:
-        self._pool.close()
-        self._canceller.release()
+        self._session.close()
 
 
 class Threads:

@@ -12,8 +12,10 @@ from typing import Any, Generic, Literal, TypeVar, overload
 from .._cache.cache import Change
 from .._client.decoding import Event
 from .._client.query import Query
-from .._transport.asyncio.connection import Connection, resolved
-from .._transport.asyncio.driver import Outputs, Turns, Waker, drive
+from .._transport.asyncio.connection import Connection
+from .._transport.asyncio.driver import Outputs, drive
+from .._transport.asyncio.tasks import Turns, resolved
+from .._transport.asyncio.waker import Waker
 from ._base import FOREVER, BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error
 from ._handle import InformerHandle
 from ._namespaces import NamespacesInformer

@@ -13,7 +13,8 @@ from .._client.decoding import Event
 from .._client.query import Query
 from .._transport.blocking.connection import Connection
 from .._transport.blocking.driver import drive
-from .._transport.blocking.threads import Waker, join, start_thread
+from .._transport.blocking.threads import join, start_thread
+from .._transport.blocking.waker import Waker
 from ._base import FOREVER, BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error
 from ._handle import InformerHandle
 from ._namespaces import NamespacesInformer

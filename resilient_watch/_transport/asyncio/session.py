@@ -3,15 +3,15 @@
 import asyncio
 import functools
 import ssl
-import urllib.request
 import weakref
 from typing import Any
 
 import aiohttp
 
 from ..._client import compat
-from ..._client.route import Route, without_retries
+from ..base import BaseSession
 from ..tls import file_stamps
+from . import sockets
 
 # By the caller's context, one with the certificate that is now on disk, and that file's stamp.
 _renewed: "weakref.WeakKeyDictionary[ssl.SSLContext, tuple[object, ssl.SSLContext]]" = (
@@ -19,39 +19,26 @@ _renewed: "weakref.WeakKeyDictionary[ssl.SSLContext, tuple[object, ssl.SSLContex
 )
 
 
-class Session:
-    """Stands in for the client's aiohttp session, with its headers, hooks and connector.
+class Session(BaseSession):
+    """Sends through a copy of the client's aiohttp session, with its headers, hooks and connector.
 
     Our connections are in a pool of their own, so they never count against the caller's limit.
     """
 
-    route: Route | None = None  # Without one, a request is sent as it is.
-
     def __init__(self, api_client: Any, connect_timeout: float | None = None) -> None:
-        self._configuration = api_client.configuration
-        self._rest_client = api_client.rest_client
+        super().__init__(api_client)
         self._timeout = aiohttp.ClientTimeout(connect=connect_timeout)
-        self._owned: list[Any] = []
-        theirs = self._rest_client.pool_manager
+        self._protocols: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._to_close: list[Any] = []
+        theirs = api_client.rest_client.pool_manager
         if theirs is None or not compat.is_usable(theirs, asyncio.get_running_loop()):
-            theirs = compat.new_session(self._rest_client, self._configuration)
-            self._owned.append(theirs)
+            theirs = compat.new_session(api_client.rest_client, self._configuration)
+            self._to_close.append(theirs)
         self._tls = compat.tls_context_of(getattr(theirs, "connector", None))
-        self.transports: list[Any] = []
-        on_connect = functools.partial(_connected, self.transports)
+        on_connect = functools.partial(_connected, self._protocols)
         self._session = compat.with_own_pool(theirs, on_connect) or theirs
         if self._session is not theirs:
-            self._owned.insert(0, self._session.connector)
-            # aiohttp consults the environment on a thread, for each request. Mostly it is empty.
-            if not urllib.request.getproxies() and aiohttp.helpers.netrc_from_env() is None:
-                compat.ignore_environment(self._session)
-
-    def rest_client(self) -> Any:
-        """A copy of the caller's REST layer, which sends through this session."""
-        rest = compat.private_copy(self._rest_client)
-        rest.pool_manager, rest.configuration = self, without_retries(self._configuration)
-        compat.disable_retries(rest)
-        return rest
+            self._to_close.append(self._session.connector)
 
     def request(self, method: str, url: str, headers: Any, **options: Any) -> Any:
         options["raise_for_status"] = False
@@ -80,11 +67,14 @@ class Session:
             _renewed[theirs] = stamps, ours
 
     async def close(self) -> None:
-        for transport in self.transports:
-            transport.abort()  # An orderly TLS shutdown would wait on a peer that may be gone.
-        for each in self._owned:
-            await each.close()
+        """After a cancellation, call it again."""
+        for protocol in self._protocols:
+            if protocol.transport is not None:
+                protocol.transport.abort()  # An orderly TLS shutdown would wait on a dead peer.
+        while self._to_close:
+            await self._to_close.pop().close()
 
 
-def _connected(transports: list[Any], transport: Any) -> None:
-    transports[:] = [*(each for each in transports if not each.is_closing()), transport]
+def _connected(protocols: "weakref.WeakSet[Any]", protocol: Any) -> None:
+    protocols.add(protocol)
+    sockets.adopt(protocol)

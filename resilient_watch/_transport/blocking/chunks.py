@@ -1,7 +1,7 @@
 """Reads a chunked body straight from its socket.
 
-A watch sends a chunk for each event and a log one for each line. The layers of urllib3 and
-`http.client` cost more for each of those than decrypting it does.
+A log may send a chunk for each line. Beside urllib3's `read_chunked`, this reader then saves two
+fifths of a line's CPU. For a pod's event it saves under a twentieth.
 """
 
 import contextlib
@@ -21,16 +21,16 @@ _LONGEST_HEADER = 4096
 def arrivals(sock: Any) -> Iterator[bytes]:
     """Yield what the socket receives, until it closes. Nothing is held back to wait for more.
 
-    TLS gives one record a read. A backlog is cheaper to work through in one go, but looking for one
-    costs too, so after a look in vain the next few reads do without.
+    TLS gives one record for each read. A backlog is cheaper to parse in one piece, but checking for
+    one costs too. If a check finds no backlog, skip the check for the next 16 reads.
     """
-    # `recv` allocates the full size and then shrinks it, which riddles the heap with large holes.
-    buffer, rest = memoryview(bytearray(_READ_SIZE)), 0
+    # `recv` allocates the full size and then shrinks it, which fragments the heap.
+    buffer, skips = memoryview(bytearray(_READ_SIZE)), 0
     while size := sock.recv_into(buffer):
-        rest -= 1
-        if rest < 0 and isinstance(sock, socket.socket):  # pyOpenSSL's is no real socket.
+        skips -= 1
+        if skips < 0 and isinstance(sock, socket.socket):  # pyOpenSSL's is no real socket.
             size = _add_backlog(sock, buffer, size)
-            rest = 0 if size > _READ_SIZE // 4 else 16
+            skips = 0 if size > _READ_SIZE // 4 else 16
         yield bytes(buffer[:size])
 
 

@@ -8,12 +8,43 @@ from typing import Any
 
 import urllib3
 
+from ..._client import compat
 from ..bodies import READ_SIZE, Inflater, check_error_size, is_gzip
 from .chunks import arrivals, read_chunks
 
 
-def body_of(response: Any, sock: Any = None) -> Iterator[bytes]:
-    """The decoded body, in pieces that are never empty, each as soon as it has arrived."""
+class Silence(urllib3.exceptions.ReadTimeoutError, TimeoutError):
+    """A timeout. Loops that were written for `Watch` catch the first of these types."""
+
+    def __init__(self, message: str) -> None:
+        TimeoutError.__init__(self, message)
+
+    def __reduce__(self) -> Any:
+        return type(self), self.args
+
+
+class Response:
+    def __init__(self, response: Any) -> None:
+        self.url = compat.full_url(response)
+        self.socket = compat.socket_of(response)
+        self._response = response
+        self._timeout = 0.0
+        self._body = _body(response, self.socket)
+
+    def read(self, timeout: float) -> bytes:
+        """The next decoded piece, as soon as it has arrived. Empty at the end."""
+        if timeout != self._timeout and self.socket is not None and not self._response.closed:
+            self.socket.settimeout(timeout)
+            self._timeout = timeout
+        if not (data := next(self._body, b"")):
+            self._response.release_conn()
+        return data
+
+    def close(self) -> None:
+        discard(self._response)
+
+
+def _body(response: Any, sock: Any) -> Iterator[bytes]:
     if is_gzip(response.headers):
         pieces = _pieces(response, sock, decode=False)
         return itertools.chain.from_iterable(map(Inflater().inflate, pieces))
@@ -21,9 +52,10 @@ def body_of(response: Any, sock: Any = None) -> Iterator[bytes]:
 
 
 def _pieces(response: Any, sock: Any, decode: bool) -> Iterator[bytes]:
-    if sock and response.chunked and not decode:
-        yield from read_chunks(response._fp.fp.read1(), arrivals(sock))
-        response._fp.close()  # Which tells the connection that it may be used again.
+    if sock and response.chunked and not decode and (taken := compat.take_body(response)):
+        buffered, finish = taken
+        yield from read_chunks(buffered, arrivals(sock))
+        finish()
     else:
         yield from iter(functools.partial(response.read1, READ_SIZE, decode), b"")
 
@@ -32,7 +64,7 @@ def read_error(response: Any) -> urllib3.HTTPResponse:
     """A copy of a failed response with its body in memory. The client would read without limit."""
     body = bytearray()
     try:
-        for piece in body_of(response):
+        for piece in _body(response, None):
             body += piece
             check_error_size(body, response.status)
     finally:

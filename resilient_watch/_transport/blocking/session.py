@@ -1,19 +1,17 @@
-"""One connection, made as the caller's client would make it, that any thread can break."""
+"""One connection, made as the caller's client would make it, that any thread can cancel."""
 
 import contextlib
 import functools
 import socket
-import weakref
 from typing import Any
 from urllib.parse import urlencode
 
 import urllib3
-from urllib3._collections import RecentlyUsedContainer
-from urllib3.connection import HTTPConnection
 from urllib3.exceptions import NewConnectionError
 
 from ..._client import compat
-from ..._client.route import Route, without_retries
+from ..base import BaseSession
+from .canceller import SocketCanceller
 from .response import read_error
 
 # No retries, but spelled so that failures have the types that they have by default.
@@ -22,97 +20,56 @@ _ONE_TRY = urllib3.Retry(
 )
 
 
-class SocketCanceller:
-    """Holds a second handle on a socket, since TLS takes over the first.
-
-    Shutting it down ends a connect, a handshake or a read in another thread. It takes no lock, so a
-    signal handler may do that.
-    """
-
-    def __init__(self) -> None:
-        self._handle: socket.socket | None = None
-        self._tripped = False
-
-    def hold(self, descriptor: int) -> None:
-        self.release()
-        self._handle = socket.socket(fileno=socket.dup(descriptor))
-        if self._tripped:
-            self.release()
-            raise ConnectionAbortedError("the request was abandoned")
-
-    def trip(self) -> None:
-        self._tripped = True
-        if handle := self._handle:
-            with contextlib.suppress(OSError):
-                handle.shutdown(socket.SHUT_RDWR)
-
-    def release(self) -> None:
-        handle, self._handle = self._handle, None
-        if handle:
-            handle.close()
-
-
-class Pool:
-    """Stands in for the client's `PoolManager`, with all of that one's proxy and TLS settings."""
-
-    route: Route | None = None  # Without one, a request is sent as it is.
+class Session(BaseSession):
+    """Sends through a copy of the client's `PoolManager`, with its proxy and TLS settings."""
 
     def __init__(self, api_client: Any, canceller: SocketCanceller) -> None:
-        self._api_client, self._configuration = api_client, api_client.configuration
-        self._canceller = canceller
+        super().__init__(api_client)
+        self.canceller = canceller
+        self._pool: Any = None
         self._manager = api_client.rest_client.pool_manager
-        self._own = isinstance(
-            self._manager, urllib3.PoolManager
-        )  # Anything else is used as it is.
-        if self._own:
+        if isinstance(self._manager, urllib3.PoolManager):  # Anything else is used as it is.
             self._manager = compat.private_copy(self._manager)
-            self._manager.pools = RecentlyUsedContainer(4, dispose_func=lambda pool: pool.close())
+            self._manager.pools = urllib3.PoolManager().pools
             self._manager.connection_pool_kw = {**self._manager.connection_pool_kw, "maxsize": 1}
 
-    def rest_client(self) -> Any:
-        """A copy of the caller's REST layer as it is now, which sends through this pool."""
-        rest = compat.private_copy(self._api_client.rest_client)
-        rest.pool_manager, rest.configuration = self, without_retries(self._configuration)
-        return rest
-
     def request(self, method: str, url: str, fields: Any = None, **options: Any) -> Any:
-        if fields:
+        if fields and method == "GET":
             url += "?" + urlencode(fields)
+        elif fields:
+            options["fields"] = fields
         if self.route is not None:
             url, options["headers"] = self.route.adjust(url, options["headers"])
-        if self._own:
-            self._prepare(url)
+        if isinstance(self._manager, urllib3.PoolManager):
+            self._choose_pool(url)
         response = self._manager.request(method, url, **options | {"retries": _ONE_TRY})
         return response if 200 <= response.status < 300 else read_error(response)
 
-    def _prepare(self, url: str) -> None:
+    def _choose_pool(self, url: str) -> None:
         if self._configuration.cert_file:  # A refresh hook may have put a new one in place.
             for name in ("cert_file", "key_file"):
                 self._manager.connection_pool_kw[name] = getattr(self._configuration, name)
         pool = self._manager.connection_from_url(url)
-        pool.ConnectionCls = functools.partial(
-            _connection, type(pool).ConnectionCls, self._canceller
-        )
+        if pool is not self._pool:
+            if self._pool is not None:
+                self._pool.close()
+                self._manager.clear()
+            self._pool = self._manager.connection_from_url(url)
+            compat.connect_with(self._pool, functools.partial(_connect, self.canceller))
 
     def close(self) -> None:
-        if self._own:
+        """Hang up. The next request makes a new connection."""
+        if self._pool is not None:
+            self._pool.close()
             self._manager.clear()
+            self._pool = None
+        self.canceller.release()
 
 
-def _connection(cls: Any, canceller: SocketCanceller, **options: Any) -> Any:
-    connection = cls(**options)
-    if cls._new_conn is HTTPConnection._new_conn:  # A SOCKS connection has its own way.
-        connection._new_conn = functools.partial(_connect, weakref.ref(connection), canceller)
-    return connection
-
-
-def _connect(reference: Any, canceller: SocketCanceller) -> socket.socket:
-    """As urllib3 connects, except that the canceller has the socket before it does."""
-    connection = reference()
+def _connect(canceller: SocketCanceller, connection: Any, host: str) -> socket.socket:
+    """As urllib3 connects, except that the canceller holds the socket before it connects."""
     try:
-        *others, last = socket.getaddrinfo(
-            connection._dns_host.strip("[]"), connection.port, type=socket.SOCK_STREAM
-        )
+        *others, last = socket.getaddrinfo(host, connection.port, type=socket.SOCK_STREAM)
         for address in others:
             with contextlib.suppress(OSError):
                 return _connect_to(address, connection, canceller)

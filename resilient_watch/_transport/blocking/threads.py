@@ -1,11 +1,8 @@
-"""Starting threads, waking them, and waiting for them."""
+"""Starting threads, and waiting for them."""
 
-import contextlib
 import contextvars
-import queue
 import sys
 import threading
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -22,22 +19,3 @@ def join(thread: threading.Thread, seconds: float | None = None) -> None:
     """Wait for a thread, unless it is this one or the interpreter's exit has frozen it."""
     if not sys.is_finalizing() and thread is not threading.current_thread():
         thread.join(seconds)
-
-
-class Waker:
-    """Wakes one thread. Unlike an `Event`, it can be rung from a signal handler."""
-
-    def __init__(self) -> None:
-        self._rings: queue.SimpleQueue[None] = queue.SimpleQueue()
-
-    def wake(self) -> None:
-        self._rings.put(None)
-
-    def wait(self, seconds: float | None) -> None:
-        with contextlib.suppress(queue.Empty):
-            self._rings.get(timeout=seconds)
-
-    def wait_until(self, done: Callable[[], bool], seconds: float) -> None:
-        deadline = time.monotonic() + seconds
-        while not done() and (left := deadline - time.monotonic()) > 0:
-            self.wait(left)
