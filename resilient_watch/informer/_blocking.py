@@ -263,7 +263,8 @@ def wait_for(
     """Return the first object for which `until` is true, or raise `TimeoutError`.
 
     `until` sees every state, however brief. With `name` it sees only that object, and None while
-    there is none. Other arguments are those of `Informer`.
+    there is none. It also takes the arguments of the list function, and `Informer`'s options for
+    decoding and retries.
 
     >>> wait_for(v1.list_namespaced_pod, "default", name="web-0", until=lambda pod: pod is None)
     """

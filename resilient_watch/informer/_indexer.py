@@ -68,19 +68,20 @@ NO_INDEXING = Indexing(Entry.body, {})
 class Indexer:
     def __init__(self, objects: dict[str, Entry]) -> None:
         self.objects = objects
-        self.namespaces: dict[str | None, dict[str, Entry]] = {}  # The same objects, divided.
+        # The same objects, divided. The first namespace uses `objects` itself until a second comes.
+        self.namespaces: dict[str | None, dict[str, Entry]] = {}
         self.indexed: dict[IndexKey, dict[str, None]] = {}  # Ordered sets of objects' keys.
         self._index_keys: dict[str, IndexKeys] = {}
 
     def apply(self, change: Change, index_keys: IndexKeys) -> None:
-        if is_rejected(change):
-            return  # The object keeps its last good state, or stays out.
-        if not (key := change.key):
-            return
+        if not (key := change.key) or is_rejected(change):
+            return  # A bad object keeps its last good state, or stays out.
         namespace = namespace_of(key)
+        if (neighbours := self.namespaces.get(namespace)) is None:
+            neighbours = self._add_namespace(namespace)
         change.apply(self.objects)
-        change.apply(self.namespaces.setdefault(namespace, {}))
-        if not self.namespaces[namespace]:
+        change.apply(neighbours)
+        if not neighbours:
             del self.namespaces[namespace]
         if index_keys == self._index_keys.get(key, ()):
             return
@@ -94,10 +95,16 @@ class Indexer:
         if index_keys:
             self._index_keys[key] = index_keys
 
+    def _add_namespace(self, namespace: str | None) -> dict[str, Entry]:
+        if len(self.namespaces) == 1:
+            self.namespaces = {name: objects.copy() for name, objects in self.namespaces.items()}
+        return self.namespaces.setdefault(namespace, {} if self.namespaces else self.objects)
+
     def copy(self) -> Steps["Indexer"]:
         twin = Indexer(self.objects.copy())
         twin._index_keys = self._index_keys.copy()
-        twin.namespaces = {name: objects.copy() for name, objects in self.namespaces.items()}
+        for name, objects in self.namespaces.items():
+            twin.namespaces[name] = twin.objects if objects is self.objects else objects.copy()
         yield YieldPoint()
         for count, (index_key, keys) in enumerate(self.indexed.items(), 1):
             twin.indexed[index_key] = keys.copy()

@@ -122,9 +122,8 @@ class NamespacesInformer(SharedInformer):
             self._sync_if_complete()
         for query, reflector in joining:
             if not self.closed:
-                self._interrupts[query.kwargs["namespace"]] = launch(
-                    self, query, reflector
-                ).interrupt
+                runner = launch(self, query, reflector)
+                self._interrupts[query.kwargs["namespace"]] = runner.interrupt
 
     def attach(self, sink: Sink) -> None:
         with self.lock:

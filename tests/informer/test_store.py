@@ -1,14 +1,22 @@
+import itertools
 import operator
 import pickle
 import threading
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from kubernetes import client
 
 from resilient_watch import Informer, Key, NotSynced
+from resilient_watch._cache.cache import Change
+from resilient_watch._cache.compression import Entry
+from resilient_watch.informer._indexer import Indexer
 from tests.support.objects import Slim, config_map
 from tests.support.scripted import ScriptedServer
 from tests.support.waiting import eventually
+
+KEYS = ["a/1", "a/2", "b/1", "c/1"]
 
 
 def named(objects):
@@ -203,3 +211,22 @@ def test_after_the_first_sync_even_the_callers_own_errors_are_retried(put, maps)
 def test_a_bad_argument_is_named(fake, kwargs):
     with pytest.raises((TypeError, ValueError), match=next(iter(kwargs))):
         Informer(client.CoreV1Api(fake.client()).list_node, **kwargs)
+
+
+@given(st.lists(st.tuples(st.sampled_from(["ADDED", "DELETED", "copy"]), st.sampled_from(KEYS))))
+def test_each_namespace_holds_just_its_own_objects(actions):
+    indexer, truth, earlier = Indexer({}), {}, []
+    for action, key in actions:
+        if action == "copy":
+            earlier.append((indexer, dict(truth)))
+            with pytest.raises(StopIteration) as done:
+                for steps in itertools.repeat(indexer.copy()):
+                    next(steps)
+            indexer = done.value.value
+        else:
+            indexer.apply(change := Change(action, key, Entry(None, None, b"")), ())
+            change.apply(truth)
+    for each, objects in [*earlier, (indexer, truth)]:
+        found = {(name, key) for name, keys in each.namespaces.items() for key in keys}
+        assert (each.objects, found) == (objects, {(Key(key).namespace, key) for key in objects})
+        assert all(each.namespaces.values())
