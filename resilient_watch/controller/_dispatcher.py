@@ -39,8 +39,6 @@ class Dispatcher:
         handle = self.source.handle
         handle.acquire()
         handle.listen(self._listen, on_end)
-        self._rejected.update(keys := handle.rejected_keys)
-        self._verdicts.extend(keys)
 
     def _listen(self, change: Change) -> None:
         """Gets what a subscriber does not. The informer is locked, so it must take no lock."""

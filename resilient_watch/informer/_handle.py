@@ -99,7 +99,7 @@ class InformerHandle(Generic[T]):
     def listen(
         self, on_change: Callable[[Change], object], on_end: Callable[[], object] = lambda: None
     ) -> None:
-        """Call `on_change` with each present object as ADDED, and then with every change.
+        """Call `on_change` with each present object as ADDED, each bad one, and then every change.
 
         The store already shows the change. One without a key only moves the version, and one of
         type SYNCED ends a listing. A bad object's has `error`. Both functions run with the store
@@ -140,12 +140,6 @@ class InformerHandle(Generic[T]):
         """The latest change to a bad object, whose `error` says what is wrong. Otherwise None."""
         reflector = self._run.reflector_of(namespace_of(key))
         return reflector.watcher.cache.rejected.get(key) if reflector else None
-
-    @property
-    def rejected_keys(self) -> list[str]:
-        """Those of the bad objects, of which a new listener is not told."""
-        with self._run.lock:
-            return list(self._run.watcher.cache.rejected)
 
     @property
     def namespaces(self) -> list[str | None]:

@@ -174,10 +174,12 @@ class SharedInformer:
                 return
             objects, only = self.snapshot(), self.reflectors.get(None)
             sink.put_snapshot(Change(ADDED, key, entry) for key, entry in objects.items())
+            for reflector in self.reflectors.values():
+                for rejected in reflector.watcher.cache.rejected.values():
+                    sink.put(rejected)
             if self.synced:
-                sink.put(
-                    Change(SYNCED, position=only.watcher.cache.safe_position if only else None)
-                )
+                position = only.watcher.cache.safe_position if only else None
+                sink.put(Change(SYNCED, position=position))
             self.sinks.add(sink)
 
     def unsubscribe(self, sink: Sink) -> None:

@@ -269,6 +269,19 @@ def test_a_controller_works_on_custom_objects_of_followed_namespaces(real, tenan
         eventually(lambda: seen == {f"{first}/w": None})
 
 
+def test_a_listener_hears_of_the_bad_objects_of_the_first_sync(real, tenants):
+    good, bad = tenants.add("good"), tenants.add("bad")
+    func, heard = client.CoreV1Api(real.client()).list_namespaced_config_map, {}
+
+    def transform(raw):
+        return {good: raw}[raw["metadata"]["namespace"]]
+
+    with Informer(func, namespaces=[good, bad], transform=transform) as maps:
+        InformerHandle(maps).listen(lambda change: heard.update({change.key: type(change.error)}))
+        assert (heard[f"{bad}/a"], list(maps.store)) == (KeyError, [f"{good}/a"])
+        assert f"{bad}/a" in str(maps.status.last_error)
+
+
 def test_small_namespaces_are_compressed_together(fake):
     names = [f"n{index}" for index in range(8)]
     for name in names:

@@ -1,22 +1,7 @@
-import asyncio
+import functools
 
-from kubernetes_asyncio import client
+from tests.test_asyncio import run, until
 
+__all__ = ["in_asyncio", "until"]
 
-def in_asyncio(configure, test):
-    """Await `test(function that lists ConfigMaps)`, and demand that it leaves no task."""
-
-    async def main():
-        async with client.ApiClient(configure(client.Configuration())) as api:
-            await test(client.CoreV1Api(api).list_namespaced_config_map)
-            await until(lambda: len(asyncio.all_tasks()) == 1)
-
-    asyncio.run(main())
-
-
-async def until(condition):
-    for _ in range(2000):
-        if condition():
-            return
-        await asyncio.sleep(0.01)
-    raise AssertionError("the condition never held")
+in_asyncio = functools.partial(run, "kubernetes_asyncio")
