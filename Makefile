@@ -4,7 +4,7 @@ VENV := .venv$(CLIENT)
 BIN := $(VENV)/bin
 PINS := $(if $(CLIENT),"kubernetes==$(CLIENT).*" "kubernetes_asyncio==$(CLIENT).*")
 
-.PHONY: demo test lint bench simulate soak matrix check-install
+.PHONY: demo test lint bench simulate kills soak matrix check-install
 
 demo: $(VENV)/.with-metrics
 	@$(BIN)/resilient-watch --demo
@@ -24,6 +24,9 @@ bench: $(VENV)/.with-bench
 
 simulate: $(VENV)/.with-test
 	$(BIN)/python -m tests.simulation $(ARGS)
+
+kills: $(VENV)/.with-test
+	$(BIN)/python -m tests.checkpoint.kills $(ARGS)
 
 soak: $(VENV)/.with-test
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -7,6 +7,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from ._cache.checkpoint import CheckpointError
 from ._protocol.errors import EventTooLarge, ProtocolError
 from ._protocol.status import Status
 
@@ -39,6 +40,7 @@ else:
 
 
 __all__ = [
+    "CheckpointError",
     "Controller",
     "ControllerStatus",
     "EventTooLarge",

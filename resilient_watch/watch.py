@@ -8,7 +8,9 @@ from kubernetes import client
 from kubernetes.watch import Watch
 
 from ._client.decoding import Event
+from ._protocol.steps import Steps
 from ._stream.blocking import SharedConnection
+from ._stream.disk import BlockingDisk
 from ._stream.stream import Stream
 from ._stream.watch import BaseWatch
 from ._transport.blocking.connection import Connection
@@ -35,6 +37,8 @@ class ResilientWatch(BaseWatch, Watch):
     :param backoff: A tenacity wait strategy. By default at once, then exponential up to 10 s.
     :param give_up: A tenacity stop strategy. By default never, if the server was once reached.
     :param on_error: Sees each failure that will be retried.
+    :param checkpoint: A file in which to record what was delivered. The next process then goes on
+        where this one ended, and gets only what it missed.
     """
 
     @functools.cached_property
@@ -59,8 +63,7 @@ class ResilientWatch(BaseWatch, Watch):
         before a connection is replaced. Other arguments mean what they do for `Watch`.
         """
         stream, steps, present = self._begin(func, args, kwargs)
-        self._track(connection := _connect(stream))
-        return drive(steps, connection, present)
+        return self._drive([stream], steps, _connect(stream), present)
 
     def stream_all(
         self, sources: Mapping[Any, Callable[..., Any]], **kwargs: Any
@@ -72,8 +75,21 @@ class ResilientWatch(BaseWatch, Watch):
         >>> watch.stream_all({"web": partial(v1.list_namespaced_pod, "web"), "nodes": v1.list_node})
         """
         streams, steps, present = self._begin_all(sources, kwargs)
-        self._track(connection := Multiplexer([_connect(stream) for stream in streams]))
-        return drive(steps, connection, present)
+        connection = Multiplexer([_connect(stream) for stream in streams])
+        return self._drive(streams, steps, connection, present)
+
+    def _drive(
+        self,
+        streams: list[Stream],
+        steps: Steps[None],
+        connection: Performer,
+        present: Callable[[Any], Any],
+    ) -> Generator[Any, None, None]:
+        self._track(connection)
+        if self._options.checkpoint is None:
+            return drive(steps, connection, present)
+        disk = BlockingDisk(connection, streams)
+        return drive(steps, disk, present, disk.confirm)
 
 
 def _connect(stream: Stream) -> Performer:

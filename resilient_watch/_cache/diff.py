@@ -10,6 +10,7 @@ from typing import TypeVar
 from .._json import loads
 from .cache import ADDED, DELETED, MODIFIED, Cache, Change
 from .compression import BadEntry, Entry
+from .secrets import Redacted
 
 T = TypeVar("T")
 _BATCH = 2000  # Objects that are compared in one go.
@@ -67,6 +68,8 @@ def same_state(one: Entry, other: Entry) -> bool:
         return False
     if one is other or (one.digest is not None and one.digest == other.digest):
         return True
+    if isinstance(one, Redacted):
+        return one.matches(other)
     first, second = one.body(), other.body()
     return first == second or bool(loads(first) == loads(second))
 

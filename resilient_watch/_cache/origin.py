@@ -24,6 +24,11 @@ class Origin(NamedTuple):
         return self.path.rpartition("/")[2]
 
     @property
+    def is_secrets(self) -> bool:
+        """Whether this is Kubernetes' own Secret kind, and no custom kind of that name."""
+        return re.search(r"/api/v1/(.*/)?secrets/?$", self.path) is not None
+
+    @property
     def is_events(self) -> bool:
         """Whether this is Kubernetes' own Event kind, under either of its names."""
         return re.search(r"/(api|apis/events\.k8s\.io)/v1\w*/(.*/)?events$", self.path) is not None

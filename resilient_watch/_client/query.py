@@ -1,11 +1,13 @@
 """The function that the caller wants watched, and how to call it for one request."""
 
+import contextlib
 import functools
 import inspect
 import pydoc
 import re
 import types
 from collections.abc import Callable, Hashable
+from pathlib import Path
 from typing import Any
 
 from .._protocol.config import Config
@@ -106,6 +108,16 @@ class Query:
         if not self.private:
             return None
         return credentials.one_login_at_a_time(self.api_client.configuration).auth_settings()
+
+    def ca_bundle(self) -> bytes:
+        """The CA that the client trusts, as PEM. Empty if it names none, or is hidden."""
+        configuration = self.api_client.configuration if self.private else None
+        data = getattr(configuration, "ca_cert_data", None) or b""
+        bundle = data.encode() if isinstance(data, str) else data
+        with contextlib.suppress(OSError):  # Without TLS, or without verifying, it need not exist.
+            if path := getattr(configuration, "ssl_ca_cert", None):
+                bundle += Path(path).read_bytes()
+        return bundle
 
     def identity(self, auth: Any) -> Hashable:
         """Equal for queries that ask one server the same thing as the same user."""

@@ -24,6 +24,7 @@ class Config:
     backoff: Backoff | None = None
     give_up: GiveUp | None = None
     on_error: OnError | None = None
+    checkpoint: str | None = None
 
     # The arguments of one stream.
     version: str | None = None
@@ -48,6 +49,8 @@ class Config:
     validate: Callable[[Entry], object] | None = None  # Raises for an object that is of no use.
     # Gets the error when an outage begins and each minute while it lasts, and None when it ends.
     on_outage: Callable[[Exception | None], object] = lambda error: None
+    # Gets the objects that a checkpoint held, before any change to them.
+    on_restored: Callable[[dict[str, Entry]], object] = lambda objects: None
     skip_bad_objects: bool = False  # Such an object is a change with `error`, and ends nothing.
     compressor: Compressor | None = None  # One to share with other watches.
     keep_labels: bool = False  # Entries carry their labels.

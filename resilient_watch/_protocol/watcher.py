@@ -76,7 +76,7 @@ class Watcher:
         self._opening = Opening(cache, self._entries)
         self._parse = None if self._entries.reshapes else config.parse
         self._failed_positions: deque[str | None] = deque(maxlen=_TRIES)
-        self.phase = self._first_phase()
+        self.phase = self.first_phase()
 
     @property
     def failure(self) -> Exception | None:
@@ -90,7 +90,7 @@ class Watcher:
         return is_current and self.request.in_good_health
 
     def run(self) -> Steps[None]:
-        return self.loop.run(self._attempt)
+        return self.loop.run(self.attempt)
 
     def commit(self, change: Change) -> None:
         """Note that the consumer is being handed `change`."""
@@ -99,12 +99,13 @@ class Watcher:
 
     # Transitions.
 
-    def _attempt(self) -> Steps[None]:
+    def attempt(self) -> Steps[None]:
+        """Run the present phase."""
         try:
             self.phase = yield from _METHODS[self.phase](self)
         except OtherQuery:
             self.cache.become(new_cache(self.config))
-            self.phase = self._first_phase()
+            self.phase = self.first_phase()
         except RequestError as failure:
             if failure.code != 410:
                 self._note_failure(failure)
@@ -116,7 +117,7 @@ class Watcher:
             self._note_failure(RequestError(error))
             raise
 
-    def _first_phase(self) -> Phase:
+    def first_phase(self) -> Phase:
         self.request.close()
         if self.config.metadata_only and self.config.private and self.cache.kind is None:
             return Phase.DISCOVER

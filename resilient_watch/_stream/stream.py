@@ -4,12 +4,13 @@ import dataclasses
 import random
 import time
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._cache.cache import Change
 from .._client.decoding import Decoder
 from .._client.packages import BLOCKING
 from .._client.query import Query
+from .._protocol.config import Config
 from .._protocol.logs.follower import LogFollower
 from .._protocol.merge import merge
 from .._protocol.retry_loop import RetryLoop
@@ -18,6 +19,9 @@ from .._protocol.steps import Steps
 from .._protocol.watcher import Watcher
 from .laps import Ending, Lap, Laps, Latest, latest_of_thread
 from .shared import SharedStream
+
+if TYPE_CHECKING:
+    from .checkpointed import CheckpointedWatcher
 
 ONLY = object()  # The name of the source of a plain `stream()`.
 
@@ -42,9 +46,17 @@ class Stream:
         self._clock, self._rng = clock, rng or random.Random()
         self._is_first = earlier is None
         self._stats = Stats()
-        self._machine: Watcher | SharedStream | None = None
+        self._machine: Watcher | SharedStream | CheckpointedWatcher | None = None
+        self.checkpointed: CheckpointedWatcher | None = None
         if earlier is not None:
             self._stats = dataclasses.replace(earlier._stats, alive=True, on_trial_since=None)
+        if config.checkpoint is not None:
+            from . import checkpointed  # Only now, since it imports sqlite3.
+
+            self.checkpointed = checkpointed.CheckpointedWatcher(
+                query, self._config(), self.lap.cache, self._stats, clock, self._rng
+            )
+        elif earlier is not None:
             self.lap.inherit(earlier.lap, config, same_object=True)
 
     @property
@@ -74,10 +86,14 @@ class Stream:
         if self.shared:
             self._machine = SharedStream(query, lap.cache, self._stats, self._clock)
         else:
-            config = dataclasses.replace(query.config, parse=self._decoder.parser)
-            self._machine = Watcher(config, lap.cache, self._stats, self._clock, self._rng)
+            self._machine = self.checkpointed or Watcher(
+                self._config(), lap.cache, self._stats, self._clock, self._rng
+            )
         yield from self._machine.run()
         lap.ending = Ending.TIMED_OUT if self._machine.in_good_health else Ending.FAILED
+
+    def _config(self) -> Config:
+        return dataclasses.replace(self.query.config, parse=self._decoder.parser)
 
     def failed_with(self, error: Exception) -> bool:
         """Whether `error` is the server's or the connection's, and not the caller's own."""

@@ -1,6 +1,7 @@
 """The part of `ResilientWatch` that does no I/O."""
 
 import json
+import os
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from .._json import dumps
 from .._protocol.config import Backoff, Config, GiveUp, OnError, Transform
 from .._protocol.status import Status, combine
 from .._protocol.steps import Steps
-from .laps import Ending, Lap, latest_of_task
+from .laps import Ending, Lap, Latest, latest_of_task
 from .stream import ONLY, Stream, run_loop
 
 
@@ -30,10 +31,12 @@ class BaseWatch:
         backoff: Backoff | None = None,
         give_up: GiveUp | None = None,
         on_error: OnError | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> None:
         if shared and not dedup:
             raise ValueError("shared=True needs the cache that dedup=False turns off")
-        self._options = Config(dedup, metadata_only, transform, backoff, give_up, on_error)
+        path = None if checkpoint is None else _checkpoint_path(checkpoint, dedup, shared)
+        self._options = Config(dedup, metadata_only, transform, backoff, give_up, on_error, path)
         self._raw_return_type = return_type
         self._shared = shared
         self._stopped = False
@@ -132,6 +135,8 @@ class BaseWatch:
         self, name: Hashable, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Stream:
         query = read_query(func, args, kwargs, self._options, self._asynchronous)
+        if query.is_log and self._options.checkpoint is not None:
+            raise ValueError("a pod log cannot have a checkpoint; follow it with another watch")
         self._package = query.package
         return_type = unmarshal = None
         if query.config.deserialize and not query.is_log:
@@ -148,6 +153,8 @@ class BaseWatch:
         self._streams, self._overridden = streams, None
 
     def _run(self) -> Steps[None]:
+        if self._options.checkpoint is not None:
+            return run_loop(self._streams, Latest())  # It neither inherits a cache nor leaves one.
         return run_loop(self._streams, latest_of_task() if self._asynchronous else None)
 
     def _track(self, connection: Any) -> None:
@@ -155,3 +162,15 @@ class BaseWatch:
         self._stopped = False
         alive = (reference for reference in self._connections if reference() is not None)
         self._connections = [*alive, weakref.ref(connection)]
+
+
+def _checkpoint_path(checkpoint: object, dedup: bool, shared: bool) -> str:
+    if not dedup:
+        raise ValueError("checkpoint needs the cache that dedup=False turns off")
+    if shared:
+        raise ValueError("checkpoint needs a watch of its own, so it cannot go with shared=True")
+    if not isinstance(checkpoint, str | os.PathLike):
+        raise TypeError(f"checkpoint must be the path of a file, not {checkpoint!r}")
+    if not os.fspath(checkpoint):
+        raise ValueError("checkpoint must be the path of a file, not an empty string")
+    return os.path.abspath(os.fsdecode(checkpoint))

@@ -4,7 +4,9 @@ import weakref
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, TypeVar
 
+from .._protocol.steps import Steps
 from .._stream.asyncio import SharedConnection
+from .._stream.disk import AsyncioDisk
 from .._stream.stream import Stream
 from .._stream.watch import BaseWatch
 from .._transport.asyncio.connection import Connection
@@ -30,16 +32,28 @@ class ResilientWatch(BaseWatch):
     def stream(self: _Self, func: Callable[..., Any], *args: Any, **kwargs: Any) -> _Self:
         """Begin a stream of events or log lines. As with `Watch`, the result is the watch."""
         stream, steps, present = self._begin(func, args, kwargs)
-        self._track(connection := _connect(stream))
-        return self._hold(drive(steps, connection, present))
+        return self._drive([stream], steps, _connect(stream), present)
 
     def stream_all(self: _Self, sources: Mapping[Any, Callable[..., Any]], **kwargs: Any) -> _Self:
         """One loop over several list functions. `event["source"]` is the name of each event's."""
         streams, steps, present = self._begin_all(sources, kwargs)
-        self._track(connection := Multiplexer([_connect(stream) for stream in streams]))
-        return self._hold(drive(steps, connection, present))
+        connection = Multiplexer([_connect(stream) for stream in streams])
+        return self._drive(streams, steps, connection, present)
 
-    def _hold(self: _Self, events: Run) -> _Self:
+    def _drive(
+        self: _Self,
+        streams: list[Stream],
+        steps: Steps[None],
+        connection: Performer,
+        present: Callable[[Any], Any],
+    ) -> _Self:
+        self._track(connection)
+        if self._options.checkpoint is None:
+            events = drive(steps, connection, present)
+        else:
+            disk = AsyncioDisk(connection, streams)
+            events = drive(steps, disk, present, disk.confirm)
+            weakref.finalize(events, disk.abandon)  # After a `break`, asyncio closes it only later.
         self._held, self._latest = events, weakref.ref(events)
         return self
 

@@ -14,8 +14,8 @@ Run = AsyncGenerator[Any, None]
 class Performer(Protocol):
     """After a cancellation, `perform` gets the same step with `again`, and goes on where it was."""
 
-    stopped: bool
-
+    @property
+    def stopped(self) -> bool: ...
     def stop(self) -> None: ...
     async def perform(self, step: Any, again: bool = False) -> Any: ...
     async def close(self) -> None: ...
@@ -25,10 +25,16 @@ class _Cancelled(tuple[Any, ...]):
     """The arguments of a `CancelledError`."""
 
 
-async def drive(steps: Steps[None], connection: Performer, present: Callable[[Any], Any]) -> Run:
+async def drive(
+    steps: Steps[None],
+    connection: Performer,
+    present: Callable[[Any], Any],
+    resumed: Callable[[], None] | None = None,
+) -> Run:
     """Yield what `present` makes of each output, unless None, until the end or a stop.
 
     Read it with `Outputs`. It yields a cancellation, since raising one would end the generator.
+    `resumed` is called once the caller has come back from an output, even if only to stop.
     """
     reply, turns = None, Turns()
     try:
@@ -45,6 +51,8 @@ async def drive(steps: Steps[None], connection: Performer, present: Callable[[An
             if not isinstance(step, Step):
                 if (output := present(step)) is not None:
                     yield output
+                if resumed is not None:
+                    resumed()
             elif step.__class__ is not YieldPoint:
                 reply = await _or_cancelled(connection.perform(step))
                 while reply.__class__ is _Cancelled:

@@ -1,0 +1,97 @@
+"""Carries out the slow work on a checkpoint file, so that asyncio can keep it off the loop."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import ExitStack
+from typing import Any, TypeVar
+
+from .._protocol.steps import Steps, YieldPoint
+from .stream import Stream
+
+T = TypeVar("T")
+
+
+class DiskWork(YieldPoint, gc=True):
+    """Work that may wait for the disk. It leaves the response open, and pauses every source."""
+
+    function: Callable[[], Any]
+    result: "Future[Any]"
+
+    def run(self) -> None:
+        try:
+            self.result.set_result(self.function())
+        except Exception as error:
+            self.result.set_exception(error)
+
+
+def on_disk(function: Callable[[], T]) -> Steps[T]:
+    result: Future[T] = Future()
+    yield DiskWork(function, result)
+    return result.result()
+
+
+class _WithDisk:
+    """Adds `DiskWork` to the connection of one loop, and closes that loop's checkpoints."""
+
+    def __init__(self, connection: Any, streams: list[Stream]) -> None:
+        self._connection = connection
+        self._watchers = [stream.checkpointed for stream in streams if stream.checkpointed]
+
+    @property
+    def stopped(self) -> bool:
+        return bool(self._connection.stopped)
+
+    def stop(self) -> None:
+        self._connection.stop()
+
+    def confirm(self) -> None:
+        """The caller's loop has come back."""
+        for watcher in self._watchers:
+            watcher.confirm()
+
+    def abandon(self) -> None:
+        """The caller's loop never will, so the next stream need not wait until it is closed."""
+        for watcher in self._watchers:
+            watcher.is_abandoned = True
+
+    def _close_files(self) -> None:
+        with ExitStack() as stack:
+            for watcher in self._watchers:
+                stack.callback(watcher.close)
+
+
+class BlockingDisk(_WithDisk):
+    def perform(self, step: Any) -> Any:
+        return step.run() if step.__class__ is DiskWork else self._connection.perform(step)
+
+    def close(self) -> None:
+        try:
+            self._connection.close()
+        finally:
+            self._close_files()
+
+
+class AsyncioDisk(_WithDisk):
+    """Each method may be cancelled, and then called again to go on."""
+
+    _working: "asyncio.Future[None] | None" = None
+    _closing: "asyncio.Future[None] | None" = None
+
+    async def perform(self, step: Any, again: bool = False) -> Any:
+        if step.__class__ is not DiskWork:
+            return await self._connection.perform(step, again)
+        self._working = self._working or _in_thread(step.run)
+        await asyncio.shield(self._working)
+        self._working = None
+
+    async def close(self) -> None:
+        await self._connection.close()
+        if self._working is not None:
+            await asyncio.shield(self._working)
+        self._closing = self._closing or _in_thread(self._close_files)
+        await asyncio.shield(self._closing)
+
+
+def _in_thread(function: Callable[[], None]) -> "asyncio.Future[None]":
+    return asyncio.get_running_loop().run_in_executor(None, function)
