@@ -10,6 +10,7 @@ _EXAMPLES = """examples:
   resilient-watch pods -n web -l app=shop
   resilient-watch deploy/shop --diff
   resilient-watch guitars.example.com -A -o json
+  resilient-watch events -A --checkpoint events.db
   resilient-watch --demo"""
 
 
@@ -24,6 +25,7 @@ class Arguments(argparse.Namespace):
     kubeconfig: str | None
     output: str
     diff: bool
+    checkpoint: str | None
     demo: bool
 
 
@@ -50,6 +52,8 @@ def parse(argv: Sequence[str]) -> Arguments:
         if arguments.name or not arguments.resource or not name or "/" in name:
             parser.error("name one object, as TYPE/NAME or as TYPE NAME")
         arguments.name = name
+    if arguments.checkpoint == "":
+        parser.error("--checkpoint needs the name of a file")
     if arguments.diff and arguments.output == "json":
         parser.error("--diff and -o json do not combine: JSON holds each object whole")
     return arguments
@@ -82,6 +86,7 @@ def _parser() -> _Parser:
         help="table (default), or json: one event a line",
     )
     add("--diff", action="store_true", help="show the fields that each change touched")
+    add("--checkpoint", metavar="FILE", help="go on where the last run with this file ended")
     add("--demo", action="store_true", help="compare with the stock Watch; needs no cluster")
     add(
         "-w", "--watch", action="store_true", help=argparse.SUPPRESS

@@ -1,9 +1,11 @@
-"""`--demo`: both watches run against one `FakeCluster` while it fails in three ways."""
+"""`--demo`: both watches run against one `FakeCluster` through four kinds of fault."""
 
 import itertools
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 from ..testing import FakeCluster
@@ -19,12 +21,16 @@ def demonstrate(console: Console) -> int:
     """Returns the exit status: 0 if `ResilientWatch` ended up matching the server."""
     with ExitStack() as stack:
         cluster = stack.enter_context(FakeCluster(*(_pod(n, "Pending") for n in (1, 2, 3))))
-        pair = [stack.enter_context(closing(c(cluster))) for c in (StockWatcher, ResilientWatcher)]
+        checkpoint = Path(stack.enter_context(tempfile.TemporaryDirectory()), "pods.db")
+        pair = [StockWatcher(cluster), ResilientWatcher(cluster, checkpoint)]
+        for each in pair:
+            stack.callback(each.stop)
+            each.start()
         console.write("Two watches on the same pods, while a small local API server fails.\n\n")
         _side_by_side(console, [each.heading for each in pair])
         for title, act in _ACTS:
             console.write(f"\n{console.paint(title, 'bold')}\n")
-            act(cluster)
+            act(cluster, pair)
             metadata = [pod["metadata"] for pod in cluster.list("Pod")]
             actual = {each["name"]: each["resourceVersion"] for each in metadata}
             deadline = time.monotonic() + _TIMEOUT
@@ -36,35 +42,45 @@ def demonstrate(console: Console) -> int:
     return 0 if pair[-1].pods == actual else 1
 
 
-def _connect(cluster: FakeCluster) -> None:
+def _connect(cluster: FakeCluster, pair: list[DemoWatcher]) -> None:
     """Wait until both watches are open, so that the faults hit both."""
     deadline = time.monotonic() + _TIMEOUT
     while sum(each.is_watch for each in cluster.requests) < 2 and time.monotonic() < deadline:
         time.sleep(0.01)
 
 
-def _reset(cluster: FakeCluster) -> None:
+def _reset(cluster: FakeCluster, pair: list[DemoWatcher]) -> None:
     cluster.drop()
     cluster.apply(_pod(1, "Running"))
 
 
-def _time_out(cluster: FakeCluster) -> None:
+def _time_out(cluster: FakeCluster, pair: list[DemoWatcher]) -> None:
     cluster.end_watches()
     cluster.apply(_pod(2, "Running"))
 
 
-def _lose_history(cluster: FakeCluster) -> None:
+def _lose_history(cluster: FakeCluster, pair: list[DemoWatcher]) -> None:
     with cluster.refuse():
         cluster.delete("Pod", "default/web-2")
         cluster.apply(_pod(3, "Running"))
         cluster.expire()
 
 
-_ACTS: list[tuple[str, Callable[[FakeCluster], None]]] = [
+def _restart(cluster: FakeCluster, pair: list[DemoWatcher]) -> None:
+    for each in pair:
+        each.stop()
+    cluster.delete("Pod", "default/web-3")
+    cluster.apply(_pod(4, "Pending"))
+    for each in pair:
+        each.start()
+
+
+_ACTS: list[tuple[str, Callable[[FakeCluster, list[DemoWatcher]], None]]] = [
     ("Three pods exist.", _connect),
     ("1. The connection is reset. Then web-1 starts.", _reset),
     ("2. The server times the watch out. Then web-2 starts.", _time_out),
     ("3. In an outage web-2 is deleted, web-3 starts, and history expires (410).", _lose_history),
+    ("4. Both programs restart. Meanwhile web-3 is deleted and web-4 is created.", _restart),
 ]
 
 

@@ -1,7 +1,8 @@
-"""The demo's two watch loops. Each folds its events into a dict, as a real program would."""
+"""The demo's two watch loops. The events of each are folded into what its users believe."""
 
 import threading
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from kubernetes.client import CoreV1Api
@@ -35,10 +36,14 @@ class DemoWatcher:
         self._log: list[Cell] = []
         self._changed = threading.Condition()
         self._done = threading.Event()
+
+    def start(self) -> None:
+        """As a new process would: the loop keeps nothing in memory from an earlier one."""
+        self._done.clear()
         self._watch = self._new_watch()
         self._thread = start_thread(self._run)
 
-    def close(self) -> None:
+    def stop(self) -> None:
         self._done.set()
         while self._thread.is_alive():
             self._watch.stop()
@@ -99,16 +104,22 @@ class StockWatcher(DemoWatcher):
                 if isinstance(error, ApiException) and error.status == 410:
                     self._note("410 raised; the loop starts over")
                     version = None
-                else:
+                elif not self._done.is_set():
                     self._note("error raised; the loop resumes")
                     self._done.wait(_RETRY_SECONDS)
 
 
 class ResilientWatcher(DemoWatcher):
-    heading = Cell("ResilientWatch", "bold"), Cell("in a plain for loop")
+    heading = Cell("ResilientWatch", "bold"), Cell("in a plain for loop, with checkpoint=")
+
+    def __init__(self, cluster: FakeCluster, checkpoint: Path) -> None:
+        super().__init__(cluster)
+        self._checkpoint = checkpoint
 
     def _new_watch(self) -> Any:
-        return ResilientWatch(on_error=lambda _: self._note("reconnects by itself"))
+        return ResilientWatch(
+            checkpoint=self._checkpoint, on_error=lambda _: self._note("reconnects by itself")
+        )
 
     def _run(self) -> None:
         for event in self._watch.stream(self._list_pods, "default"):

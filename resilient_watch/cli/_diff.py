@@ -5,7 +5,7 @@ import itertools
 import json
 import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from .._cache.compression import Compressor, Entry
@@ -32,11 +32,16 @@ class History:
     def __init__(self, secret: bool) -> None:
         self._secret = secret
         self._compressor = Compressor()
-        self._known: dict[tuple[Any, Any], Entry] = {}
+        self._known: dict[str, Entry] = {}
+
+    def restore(self, objects: Mapping[str, Entry]) -> None:
+        """Start from a checkpoint's objects. Its Secrets lack their values, so all would differ."""
+        if not self._secret:
+            self._known.update(objects)
 
     def changes(self, event_type: str, obj: dict[str, Any]) -> list[str]:
         """Record an event. For a modification, return lines that start with +, - or ~."""
-        key = obj["metadata"].get("namespace"), obj["metadata"].get("name")
+        key = "/".join(filter(None, map(obj["metadata"].get, ("namespace", "name"))))
         known = self._known.pop(key, None)
         if event_type != "DELETED":
             self._known[key] = entry = Entry(None, None, dumps(obj))

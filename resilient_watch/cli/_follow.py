@@ -5,13 +5,16 @@ import functools
 import itertools
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from typing import Any
 
 from kubernetes import dynamic
 from kubernetes.client.exceptions import ApiException
 
+from .._cache.checkpoint import CheckpointError
+from .._cache.compression import Entry
+from .._client.decoding import Event
 from .._protocol.selectors import with_name
 from ..watch import ResilientWatch
 from . import _kubeconfig
@@ -26,6 +29,7 @@ from ._remote import REMOTE, explain
 from ._table import DiffTable, Table
 
 Printer = JsonLines | Table
+_HISTORY_LOST = "History was lost. What follows is inferred from a new listing."
 
 
 class _Client(dynamic.DynamicClient):
@@ -71,9 +75,14 @@ def follow(arguments: Arguments, console: Console) -> None:
         subject = _subject(resource, arguments.name, namespace)
         progress.activity = f"Listing {subject}"
         printer = stack.enter_context(closing(_printer(arguments, console, resource, namespace)))
-        watch = printer.new_watch()
+        if arguments.checkpoint:
+            printer.flush()  # A row that is held back would be recorded before it is written.
+        watch = printer.new_watch(checkpoint=arguments.checkpoint)
+        output = _Output(watch, printer, console, progress, subject)
         report = functools.partial(_report_outage, console)
-        watch._options = dataclasses.replace(watch._options, on_outage=report)
+        watch._options = dataclasses.replace(
+            watch._options, on_outage=report, on_restored=output.restore
+        )
         events = watch.stream(
             _list_function(client, resource),
             namespace=namespace,
@@ -86,27 +95,45 @@ def follow(arguments: Arguments, console: Console) -> None:
         stack.enter_context(closing(events))
         console.when_reader_leaves(watch.stop)
         try:
-            first = list(itertools.islice(events, 1))
-            progress.end()
-            _print(itertools.chain(first, events), watch, printer, console, subject)
+            output.print(events)
+        except CheckpointError as error:
+            raise Failure(str(error)) from None
         except REMOTE as error:
             raise Failure(f"cannot watch {subject}: {explain(error)}") from None
 
 
-def _print(
-    events: Any, watch: ResilientWatch, printer: Printer, console: Console, subject: str
-) -> None:
-    synced, relists = False, 0
-    for event in events:
-        if event["type"] != "BOOKMARK":
-            if "inferred" in event and relists != watch.status.relists:
-                relists = watch.status.relists
-                console.note("History was lost. What follows is inferred from a new listing.")
-            printer.show(event)
-        elif not synced:
-            synced = True
-            printer.flush()
-            console.note(f"Watching {subject}: {watch.status.objects:,} now.")
+@dataclasses.dataclass
+class _Output:
+    """Prints the events, and the notes that go between them."""
+
+    watch: ResilientWatch
+    printer: Printer
+    console: Console
+    progress: Progress
+    subject: str
+    is_announced: bool = False
+
+    def restore(self, objects: Mapping[str, Entry]) -> None:
+        self.printer.restore(objects)
+        self._announce(f"{len(objects):,} known from the checkpoint")
+
+    def print(self, events: Iterator[Event]) -> None:
+        first, relists = list(itertools.islice(events, 1)), 0
+        self.progress.end()
+        for event in itertools.chain(first, events):
+            if event["type"] != "BOOKMARK":
+                if "inferred" in event and relists != self.watch.status.relists:
+                    relists = self.watch.status.relists
+                    self.console.note(_HISTORY_LOST)
+                self.printer.show(event)
+            elif not self.is_announced:
+                self._announce(f"{self.watch.status.objects:,} now")
+
+    def _announce(self, count: str) -> None:
+        self.is_announced = True
+        self.progress.end()
+        self.printer.flush()
+        self.console.note(f"Watching {self.subject}: {count}.")
 
 
 def _report_outage(console: Console, error: Exception | None) -> None:

@@ -23,6 +23,9 @@ class JsonLines:
     def __init__(self, console: Console) -> None:
         self._console = console
 
+    def restore(self, objects: object) -> None:
+        """No line depends on an earlier one."""
+
     def show(self, event: Event) -> None:
         line = event["line"]
         # Faster than the regex. These are the only control characters that ASCII JSON can hold.

@@ -4,11 +4,12 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
+from .._cache.compression import Entry
 from .._client.decoding import Event
 from .._protocol.errors import printable
 from ..watch import ResilientWatch
@@ -62,6 +63,9 @@ class Table:
         with contextlib.suppress(OutputLost):  # Writing the next row raises it again.
             self.flush()
 
+    def restore(self, objects: Mapping[str, Entry]) -> None:
+        """Take note of the objects that an earlier run has shown."""
+
     def show(self, event: Event) -> None:
         cells = [time.strftime("%H:%M:%S"), event["type"], *self._describe(event["object"])]
         row = _Row(list(map(printable, cells)), "inferred" in event, self._details(event))
@@ -113,6 +117,9 @@ class DiffTable(Table):
         super().__init__(console, resource, namespaces)
         self.new_watch = functools.partial(ResilientWatch)  # A diff needs whole objects.
         self._history = History(secret=resource.kind == "Secret")
+
+    def restore(self, objects: Mapping[str, Entry]) -> None:
+        self._history.restore(objects)
 
     def _details(self, event: Event) -> Sequence[str]:
         paint = self._console.paint

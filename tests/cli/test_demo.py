@@ -1,5 +1,3 @@
-import functools
-
 import pytest
 
 from resilient_watch import ResilientWatch
@@ -22,15 +20,19 @@ def test_both_watches_survive_and_only_the_stock_one_misses_the_deletion(start):
         assert "MODIFIED  web-1  Running" in side and "MODIFIED  web-2  Running" in side
     assert stock.count("the loop resumes") == ours.count("reconnects by itself") == 2
     assert "410" in stock and "DELETED" not in stock
-    assert "DIFFERS from the server\nhas web-1, web-2, web-3\nmissed the deletion of web-2" in stock
+    assert "DIFFERS from the server\nhas web-1, web-2, web-3, web-4\n" in stock
+    assert "missed the deletion of web-2, web-3\nrepeated events: 2" in stock
     assert "DELETED   web-2  Running  (inferred)" in ours
-    assert "MATCHES the server\nhas web-1, web-3\nrepeated events: 0" in ours
+    assert "DELETED   web-3  Running\nADDED     web-4  Pending" in ours
+    assert "MATCHES the server\nhas web-1, web-4\nrepeated events: 0" in ours
     assert command.err.text == ""
     assert max(map(len, command.out.lines)) <= 80
 
 
 def test_the_verdict_follows_from_the_events(start, monkeypatch):
-    forgetful = functools.partial(ResilientWatch, dedup=False)
+    def forgetful(checkpoint, on_error):
+        return ResilientWatch(dedup=False, on_error=on_error)
+
     monkeypatch.setattr(_demo_watchers, "ResilientWatch", forgetful)
     command = start("--demo")
     assert command.wait() == 1
