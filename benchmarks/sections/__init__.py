@@ -15,6 +15,7 @@ NAMES = (
     "cli",
     "namespaces",
     "memory",
+    "checkpoint",
     "scale",
     "store",
 )

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing
 
 from ..bench import Subject
 from ..report import Row
@@ -54,33 +54,39 @@ def watch(load):
     return {**figures, "peak": resident("VmHWM") / 1000}
 
 
-async def longest_hold(load, informer=False):
+@asynccontextmanager
+async def holds():
     """The longest that a task which sleeps for a millisecond at a time is kept waiting."""
-    from resilient_watch.aio import Informer, ResilientWatch
-
-    longest, due = 0.0, None
+    figures, due = {"hold": 0.0}, None
 
     def note():
-        nonlocal longest, due
+        nonlocal due
         now = time.perf_counter()
-        longest, due = max(longest, now - (due or now)), now + _TICK
+        figures["hold"], due = max(figures["hold"], (now - (due or now)) * 1000), now + _TICK
 
     async def tick():
         while True:
             note()
             await asyncio.sleep(_TICK)
 
-    async with load.connect_async("kubernetes_asyncio") as function:
-        ticker = asyncio.create_task(tick())
-        await asyncio.sleep(0)
-        if informer:
-            async with Informer(function, **load.arguments) as pods:
-                note()
+    ticker = asyncio.create_task(tick())
+    await asyncio.sleep(0)
+    try:
+        yield figures
+        note()
+    finally:
+        ticker.cancel()
+
+
+async def longest_hold(load, informer=False):
+    from resilient_watch.aio import Informer, ResilientWatch
+
+    async with load.connect_async("kubernetes_asyncio") as function, AsyncExitStack() as stack:
+        async with holds() as longest:
+            if informer:
+                pods = await stack.enter_async_context(Informer(function, **load.arguments))
                 expect("objects", len(pods.store), load.count)
-                ticker.cancel()
-        else:
-            async with ResilientWatch() as watcher:
+            else:
+                watcher = await stack.enter_async_context(ResilientWatch())
                 await Tally(load).consume_async(watcher.stream(function, **load.arguments))
-                note()
-                ticker.cancel()
-    return {"hold": longest * 1000}
+        return longest
