@@ -47,7 +47,9 @@ def _restore() -> None:
 
 def in_signal_handler() -> bool:
     """If so, the code that was interrupted may hold any lock, and nothing may be waited for."""
-    return _on_main_thread() and any(map(_handles_signal, traceback.walk_stack(None)))
+    return _on_main_thread() and any(
+        map(_handles_signal, traceback.walk_stack(inspect.currentframe()))
+    )
 
 
 def _handles_signal(place: tuple[FrameType, int]) -> bool:
