@@ -1,12 +1,18 @@
 """Prometheus metrics for watches, informers and controllers. It needs the `metrics` extra."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Protocol
 
 from ._protocol.status import Status
 
 try:
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+    from prometheus_client.core import (
+        CounterMetricFamily,
+        GaugeMetricFamily,
+        HistogramMetricFamily,
+        Metric,
+    )
     from prometheus_client.registry import Collector
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -64,7 +70,8 @@ class WatchCollector(Collector):
 
     def describe(self) -> Iterator[Metric]:
         """The metrics without their values, so that a registry can refuse a clash of names."""
-        return map(_family, _METRICS)
+        yield from map(_family, _METRICS)
+        yield _durations_family()
 
     def collect(self) -> Iterator[Metric]:
         """The metrics as they stand. A field that is None has no sample."""
@@ -76,6 +83,19 @@ class WatchCollector(Collector):
                     family.add_metric([name], float(value))
             if family.samples:
                 yield family
+        histogram = _durations_family()
+        for name, status in statuses.items():
+            if (durations := getattr(status, "durations", None)) is not None:
+                bounds = [*map(str, durations.bounds), "+Inf"]
+                buckets = list(zip(bounds, itertools.accumulate(durations.counts), strict=True))
+                histogram.add_metric([name], buckets, durations.seconds)
+        if histogram.samples:
+            yield histogram
+
+
+def _durations_family() -> HistogramMetricFamily:
+    name = "resilient_watch_reconcile_duration_seconds"
+    return HistogramMetricFamily(name, "How long reconcile and cleanup took.", labels=["name"])
 
 
 def _family(field: str) -> CounterMetricFamily | GaugeMetricFamily:

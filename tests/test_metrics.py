@@ -1,6 +1,7 @@
 import importlib
 import sys
 import threading
+import time
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -102,6 +103,23 @@ def test_only_a_controller_reports_work(list_config_maps, endpoint):
     assert "leading" not in endpoint.scrape("informer")
     assert "# TYPE resilient_watch_reconciles_total counter" in endpoint.text()
     assert "# TYPE resilient_watch_queue_depth gauge" in endpoint.text()
+
+
+def test_the_durations_of_calls_are_a_histogram(list_config_maps, endpoint):
+    informer = Informer(list_config_maps)
+    controller = Controller(informer, lambda key, obj: time.sleep(0.3 * (key.name == "b")))
+    endpoint.expose({"controller": controller, "informer": informer})
+    with controller:
+        assert controller.wait_idle(20)
+    families = {each.name: each for each in text_string_to_metric_families(endpoint.text())}
+    family = families["resilient_watch_reconcile_duration_seconds"]
+    buckets = {each.labels["le"]: each.value for each in family.samples if "le" in each.labels}
+    assert family.type == "histogram"
+    assert {each.labels["name"] for each in family.samples} == {"controller"}
+    assert (buckets["0.25"], buckets["30.0"], buckets["+Inf"]) == (1, 2, 2)
+    totals = endpoint.scrape("controller")
+    assert totals["reconcile_duration_seconds_count"] == 2
+    assert totals["reconcile_duration_seconds_sum"] >= 0.3
 
 
 def test_any_name_stays_one_label_value(endpoint):
