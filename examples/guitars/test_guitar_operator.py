@@ -2,30 +2,23 @@ from pathlib import Path
 
 import pytest
 import yaml
-from guitar_operator import Shop, review
-from kubernetes.client import CoreV1Api, CustomObjectsApi
+from guitar_operator import review, shop
 
-from resilient_watch import Key, wait_for
-from resilient_watch.testing import FakeCluster
-
-MANIFESTS = [
-    manifest
-    for path in sorted((Path(__file__).parent / "manifests").glob("*.yaml"))
-    for manifest in yaml.safe_load_all(path.read_text())
-]
+GUITAR, SETUP, CATALOG = "guitars/strat", "guitars/strat-setup", "guitars/guitar-catalog"
 
 
 @pytest.fixture
-def cluster():
-    with FakeCluster(*MANIFESTS) as cluster:
-        yield cluster
+def cluster(local_cluster):
+    for path in sorted((Path(__file__).parent / "manifests").glob("*.yaml")):
+        for manifest in yaml.safe_load_all(path.read_text()):
+            local_cluster.apply(manifest)
+    return local_cluster
 
 
 @pytest.fixture
-def shop(cluster):
-    shop = Shop(cluster.client(), "guitars")
-    with shop.controller:
-        yield shop
+def operator(cluster):
+    with shop(cluster.client(), "guitars") as controller:
+        yield controller
 
 
 def guitar(strings=6):
@@ -37,81 +30,50 @@ def guitar(strings=6):
     }
 
 
-def wait_for_guitar(cluster, until):
-    guitars = CustomObjectsApi(cluster.client()).list_namespaced_custom_object
-    address = "example.com", "v1", "guitars", "guitars"
-    return wait_for(guitars, *address, name="strat", until=until, timeout=20)
-
-
-def wait_for_review(cluster, text="A fine Fender with 6 strings."):
-    return wait_for_guitar(cluster, lambda g: g and g.get("status", {}).get("review") == text)
-
-
-def wait_for_setup(cluster, tuning="E A D G B E"):
-    return wait_for(
-        CoreV1Api(cluster.client()).list_namespaced_config_map,
-        "guitars",
-        name="strat-setup",
-        until=lambda setup: setup and setup.data == {"tuning": tuning},
-        timeout=20,
-    )
-
-
-def catalog(cluster):
-    return cluster.get("ConfigMap", "guitars/guitar-catalog").get("data", {})
-
-
 def test_an_odd_number_of_strings_gets_a_poor_review():
     assert review({"brand": "Fender", "strings": 5}) == "Nobody here can tune 5 strings."
 
 
-def test_a_new_guitar_is_reviewed_listed_and_set_up(cluster, shop):
+def test_a_guitar_is_reviewed_listed_and_set_up_until_it_is_deleted(cluster, operator):
     uid = cluster.apply(guitar())["metadata"]["uid"]
-    assert wait_for_review(cluster)["status"]["observedGeneration"] == 1
-    assert catalog(cluster) == {"strat": "A fine Fender with 6 strings."}
-    assert [owner.uid for owner in wait_for_setup(cluster).metadata.owner_references] == [uid]
+    assert operator.wait_idle(30)
+    status = {"review": "A fine Fender with 6 strings.", "observedGeneration": 1}
+    assert cluster.get("Guitar", GUITAR)["status"] == status
+    assert cluster.get("ConfigMap", CATALOG)["data"] == {"strat": status["review"]}
+    first = cluster.get("ConfigMap", SETUP)
+    assert first["data"] == {"tuning": "E A D G B E"}
+    assert [owner["uid"] for owner in first["metadata"]["ownerReferences"]] == [uid]
 
-
-def test_a_restrung_guitar_is_reviewed_and_set_up_again(cluster, shop):
-    cluster.apply(guitar())
-    wait_for_review(cluster)
     cluster.apply(guitar(strings=7))
-    reviewed = wait_for_review(cluster, "A fine Fender with 7 strings.")
-    assert reviewed["status"]["observedGeneration"] == 2
-    wait_for_setup(cluster, "B E A D G B E")
+    assert operator.wait_idle(30)
+    status = {"review": "A fine Fender with 7 strings.", "observedGeneration": 2}
+    assert cluster.get("Guitar", GUITAR)["status"] == status
+    assert cluster.get("ConfigMap", SETUP)["data"] == {"tuning": "B E A D G B E"}
 
-
-def test_a_setup_deleted_during_an_outage_is_put_back(cluster, shop):
-    cluster.apply(guitar())
-    wait_for_review(cluster)
-    first = wait_for_setup(cluster)
-    with cluster.refuse():
-        cluster.delete("ConfigMap", "guitars/strat-setup")
+    with cluster.refuse():  # A setup that is deleted during an outage is put back.
+        cluster.delete("ConfigMap", SETUP)
         cluster.expire()
-    assert wait_for_setup(cluster).metadata.uid != first.metadata.uid
+    assert operator.wait_idle(60)
+    assert cluster.get("ConfigMap", SETUP)["metadata"]["uid"] != first["metadata"]["uid"]
+
+    cluster.delete("Guitar", GUITAR)
+    assert operator.wait_idle(30)
+    assert cluster.get("Guitar", GUITAR) is None
+    assert "data" not in cluster.get("ConfigMap", CATALOG)
 
 
-def test_a_config_map_of_someone_elses_is_left_alone(cluster):
+def test_anothers_config_map_is_left_alone_and_no_catalog_holds_a_deletion(
+    cluster, operator, caplog
+):
     metadata = {"name": "strat-setup", "namespace": "guitars"}
     theirs = cluster.apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
-    stored = cluster.apply(guitar())
-    shop = Shop(cluster.client(), "guitars")
-    with shop.config_maps, pytest.raises(RuntimeError, match="is not this guitar's"):
-        shop.reconcile(Key("guitars/strat"), stored)
-    assert cluster.get("ConfigMap", "guitars/strat-setup") == theirs
-
-
-def test_a_deleted_guitar_leaves_the_catalog_before_it_goes(cluster, shop):
+    assert operator.wait_idle(30)
     cluster.apply(guitar())
-    wait_for_review(cluster)
-    cluster.delete("Guitar", "guitars/strat")
-    wait_for_guitar(cluster, lambda g: g is None)
-    assert catalog(cluster) == {}
+    assert operator.wait_idle(30)
+    assert "is not this guitar's" in caplog.text
+    assert cluster.get("ConfigMap", SETUP) == theirs
 
-
-def test_a_guitar_can_be_deleted_when_the_catalog_is_gone(cluster, shop):
-    cluster.apply(guitar())
-    wait_for_review(cluster)
-    cluster.delete("ConfigMap", "guitars/guitar-catalog")
-    cluster.delete("Guitar", "guitars/strat")
-    assert wait_for_guitar(cluster, lambda g: g is None) is None
+    cluster.delete("ConfigMap", CATALOG)
+    cluster.delete("Guitar", GUITAR)
+    assert operator.wait_idle(30)
+    assert cluster.get("Guitar", GUITAR) is None

@@ -66,6 +66,8 @@ def test_the_operator_does_all_its_work_under_its_own_role(server, operator):
     server.apply(server.get("Guitar", KEY) | {"spec": {"brand": "Fender", "strings": 4}})
     eventually(lambda: tuning() == "E A D G" and "4 strings" in review())
 
+    eventually(lambda: len(server.list("Event", "guitars")) == 2)
+
     port = re.search(r"probes on port (\d+)", log.read_text())[1]
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     for probe in "livez", "readyz":

@@ -25,6 +25,10 @@ rules:
     resources: [configmaps]
     resourceNames: [guitar-catalog]
     verbs: [patch]
+  # `record_event`.
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
   # The election. RBAC cannot limit `create` to a name.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
