@@ -4,7 +4,7 @@ VENV := .venv$(CLIENT)
 BIN := $(VENV)/bin
 PINS := $(if $(CLIENT),"kubernetes==$(CLIENT).*" "kubernetes_asyncio==$(CLIENT).*")
 
-.PHONY: demo test lint bench simulate kills soak matrix check-install
+.PHONY: demo test lint bench simulate kills operators soak matrix check-install
 
 demo: $(VENV)/.with-metrics
 	@$(BIN)/resilient-watch --demo
@@ -27,6 +27,10 @@ simulate: $(VENV)/.with-test
 
 kills: $(VENV)/.with-test
 	$(BIN)/python -m tests.checkpoint.kills $(ARGS)
+
+operators: $(VENV)/.with-test
+	$(BIN)/python -m tests.controller.simulation 10000
+	FULL_SIZE=1 $(BIN)/pytest -q tests/controller/test_scenarios.py $(ARGS)
 
 soak: $(VENV)/.with-test
 	$(BIN)/python -m tests.soak $(ARGS)

@@ -66,7 +66,7 @@ class Listing:
         await resolved(self._twin.release())
 
     def is_shown(self) -> bool:
-        keys = {*self._twin.informer.store, *self._source.handle.informer.store}
+        keys = map(Key, {*self._twin.keys(), *self._source.handle.keys()})
         return all(map(self._shows, keys))
 
     def _shows(self, key: Key) -> bool:

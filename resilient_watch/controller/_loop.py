@@ -6,6 +6,7 @@ Invariants:
 - `status` takes no lock, so a signal handler can read it.
 """
 
+import asyncio
 import dataclasses
 import enum
 import hashlib
@@ -284,6 +285,8 @@ class ControlLoop:
 
     def fail(self, error: BaseException) -> None:
         assert self.manager is not None
+        if isinstance(error, asyncio.CancelledError):  # By us, or by a loop that is shutting down.
+            return self.manager.stop()
         self.error = self.error or error
         self.manager.fail(self, error)
 

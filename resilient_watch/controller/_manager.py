@@ -51,7 +51,7 @@ class Manager:
     def fail(self, loop: ControlLoop, error: BaseException) -> None:
         if self.error is None:
             self.error = error
-            if self._log_errors and isinstance(error, Exception | SystemExit):
+            if self._log_errors:
                 log_failure(error, "the controller of %s has stopped", loop.primary.handle.name)
         self.stop()
 

@@ -64,6 +64,8 @@ class Workers:
         self._driver = driver
         self._lock = threading.RLock()
         self._own_writes = OwnWrites(sources, time.monotonic)
+        self._sources = sources
+        self._held: set[Key] = set()  # Keys whose namespace an informer has yet to list.
         self._calls: set[_RunningCall] = set()
         self._idle: dict[Waker, None] = {}  # A stack.
         self._tasks: list[Task] = []
@@ -91,7 +93,9 @@ class Workers:
 
     def sweep_waits(self) -> None:
         with self._lock:
-            self._release(self._own_writes.sweep())
+            listed = [key for key in self._held if not self._is_joining(key)]
+            self._held.difference_update(listed)
+            self._release([*listed, *self._own_writes.sweep()])
 
     def sweep_queue(self, keep: Callable[[str], bool]) -> None:
         with self._lock:
@@ -145,10 +149,24 @@ class Workers:
             self._idle.popitem()[0].wake()
 
     def _release(self, keys: list[str]) -> None:
+        running = {call.key for call in self._calls} if keys else ()
         for key in keys:
-            self.queue.release(key)
+            if key not in running:  # Or else the end of its call releases it.
+                self.queue.release(key)
         if keys:
             self._wake_one()
+
+    def _is_joining(self, key: Key) -> bool:
+        return any(source.handle.is_joining(key.namespace) for source in self._sources())
+
+    def _take(self) -> Key | None:
+        """A call must not take a namespace that has not been listed for an empty one."""
+        while (taken := self.queue.take()) is not None:
+            if not self._is_joining(key := Key(taken)):
+                return key
+            self.queue.done(key, 0)
+            self._held.add(key)
+        return None
 
     async def _work(self) -> None:
         waker, fatal = self._driver.waker(), None
@@ -169,13 +187,13 @@ class Workers:
                 if self._closed:
                     return None
                 allowed = self._allowed()
-                key = self.queue.take() if allowed else None
+                key = self._take() if allowed else None
                 timeout = self.queue.timeout() if allowed else 0.1
                 if key is not None:
                     if len(self.queue) or timeout is not None:
                         self._wake_one()  # Another worker must take the next, or mind the timers.
                     self.calls_begun += 1
-                    self._calls.add(call := _RunningCall(self, Key(key), time.monotonic()))
+                    self._calls.add(call := _RunningCall(self, key, time.monotonic()))
                     return call
                 self._idle[waker] = None
             await waker.wait(timeout and min(timeout, _LONGEST_WAIT))
@@ -222,10 +240,10 @@ class Workers:
                 pause = None
             else:
                 pause = self.queue.failed(call.key, error)
-            self._end(call)
         _log(call.key, error, pause, lasted)
         with self._lock:
             self.failures += 1
+            self._end(call)
 
 
 def _log(key: Key, error: Exception, pause: float | None, failing_for: float) -> None:

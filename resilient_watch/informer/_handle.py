@@ -146,6 +146,10 @@ class InformerHandle(Generic[T]):
         """The namespace of each watch, with `namespaces=`. Otherwise there is one watch: [None]."""
         return list(self._run.reflectors.copy())
 
+    def is_joining(self, namespace: str | None) -> bool:
+        """Whether a followed namespace has yet to be listed, and has not been refused."""
+        return self._run.is_joining(namespace)
+
     def progress(self, namespace: str | None = None) -> Progress | None:
         """That of the only watch, or with `namespaces=`, that of this namespace if it has one."""
         with self._run.lock:

@@ -10,6 +10,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import math
 import re
 import threading
 import time
@@ -124,6 +125,14 @@ class NamespacesInformer(SharedInformer):
             if not self.closed:
                 runner = launch(self, query, reflector)
                 self._interrupts[query.kwargs["namespace"]] = runner.interrupt
+
+    def is_joining(self, namespace: str | None) -> bool:
+        if namespace is None or self._followed is None:
+            return False
+        if (reflector := self.reflectors.get(namespace)) is None:
+            return self._followed.entry(namespace) is not None
+        refused = self._is_excused(reflector.watcher.stats.last_error)
+        return reflector.listed_at == -math.inf and not refused
 
     def attach(self, sink: Sink) -> None:
         with self.lock:

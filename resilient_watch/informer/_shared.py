@@ -71,6 +71,9 @@ class SharedInformer:
     def reflector_of(self, namespace: str | None) -> Reflector | None:
         return self.reflectors.get(None) or self.reflectors.get(namespace)
 
+    def is_joining(self, namespace: str | None) -> bool:
+        return False
+
     def entry(self, key: object) -> Entry | None:
         if isinstance(key, str) and (reflector := self.reflector_of(namespace_of(key))):
             return reflector.indexer.objects.get(key)
