@@ -14,14 +14,13 @@ from ..retry_policy import logger
 from ..status import PROOF_SECONDS
 from ..steps import Steps, Wait
 from .lines import is_end_of, stamp_of
-from .pod import OVER, Container, RunState
+from .pod import Container, RunState
 from .position import Position
 from .probes import NodeError, Probes
 from .reader import ROTATED, Ending, Reader
 
 _STALL_SECONDS = 3.0  # How long to wait for headers, or for the rest of a line, before polling.
 _STUCK_ATTEMPTS, _STUCK_SECONDS = 6, 5.0  # After both, stop asking for the rest of a log.
-_BUFFERING = "is being polled: a proxy may be buffering it"
 _CUT_SHORT = "every response ends before the log does"
 
 
@@ -31,7 +30,7 @@ class Phase(Enum):
     START = auto()  # -> FOLLOW
     FOLLOW = auto()  # -> RECONNECT, POLL or CONFIRM
     POLL = auto()  # -> RECONNECT
-    RECONNECT = auto()  # -> FOLLOW, POLL or FINISH. A failed request leads here too.
+    RECONNECT = auto()  # -> FOLLOW, POLL or FINISH. Most failed requests lead here.
     CONFIRM = auto()  # -> FINISH or RECONNECT
     FINISH = auto()
 
@@ -46,8 +45,7 @@ class LogFollower:
         self._phase = Phase.START
         self._run: tuple[str | None, int] | None = None  # The pod's uid, and the restart count.
         self._stall_timeout = _STALL_SECONDS
-        self._polls = 0  # Since a followed response last got as far as its headers.
-        self._notices: set[str] = set()
+        self._polls = 0  # In a row. Once there are two, a proxy is taken to be buffering.
 
     def run(self) -> Steps[None]:
         """The phases yield lines in lists, since each nested generator makes a yield slower."""
@@ -68,9 +66,7 @@ class LogFollower:
         try:
             self._phase = yield from getattr(self, f"_{self._phase.name.lower()}")()
         except RequestError as error:
-            failed = self._phase
-            self._phase = Phase.START if self._reader.ending is Ending.NONE else Phase.RECONNECT
-            self._phase = yield from self._recover(error, failed)
+            self._phase = yield from self._recover(error)
 
     def _start(self) -> Steps[Phase]:
         """Choose the run to follow, and the line to start from."""
@@ -93,10 +89,11 @@ class LogFollower:
             if error.code or not (error.timed_out or loop.clock() - asked >= timeout):
                 raise
             return Phase.POLL
-        self._polls = 0
+        if self._polls < 2:
+            self._polls = 0
         closed = yield from reader.read(stall_timeout)
         # A kubelet whose runtime is down keeps even a finished run's response open.
-        if not (closed or (reader.ending is Ending.QUIET and self._probes.state in OVER)):
+        if not (closed or (reader.ending is Ending.QUIET and self._probes.state in RunState.OVER)):
             return Phase.RECONNECT
         if reader.fruitless and self._probes.state is not RunState.RUNNING:
             return Phase.CONFIRM
@@ -112,8 +109,8 @@ class LogFollower:
         # The server may only be slow, so give the next request time for that.
         self._stall_timeout = _STALL_SECONDS + 2 * (self._loop.clock() - asked)
         self._polls += 1
-        if self._polls > 1:
-            self._notice(_BUFFERING)
+        if self._polls == 2:
+            logger.warning("%s is polled: a proxy may be buffering it", self._loop.config.name)
         yield from self._reader.read(self._reader.read_timeout)
         self._reader.ending = Ending.BROKEN  # Nothing watches the log between two polls.
         self._loop.policy.proved(asked)
@@ -137,7 +134,7 @@ class LogFollower:
         self._note_run(container, restarted)
         if container and self._run and container.previous > self._run[1]:
             return self._end_early("the container has restarted twice, and its log is gone")
-        may_be_held = reader.ending is Ending.QUIET and _BUFFERING in self._notices
+        may_be_held = reader.ending is Ending.QUIET and self._polls >= 2
         return Phase.POLL if reader.ending is Ending.STALLED or may_be_held else Phase.FOLLOW
 
     def _confirm(self) -> Steps[Phase]:
@@ -149,7 +146,7 @@ class LogFollower:
             raise self._probes.node_error(rest.removeprefix(theirs))
         if not (ours or theirs) or (is_end_of(ours, theirs) and (rest or not self._position.ahead)):
             return self._end_early(ROTATED) if reader.newer_line else Phase.FINISH
-        over = self._probes.state in OVER and reader.ending is Ending.CLOSED
+        over = self._probes.state in RunState.OVER and reader.ending is Ending.CLOSED
         if not theirs and over and self._position.ahead:
             return Phase.FINISH  # It was rotated after its last line.
         if not self._stuck():
@@ -160,37 +157,35 @@ class LogFollower:
     def _finish(self) -> Steps[Phase]:
         """Deliver what was held back, such as a last line without a newline."""
         self._loop.policy.failure = None
-        reader = self._reader
-        rest = [] if reader.rest in (b"", self._probes.excluded) else [reader.rest]
-        yield reader.formatter.format(reader.first_lines + rest)
+        rest = [] if self._reader.rest in (b"", self._probes.excluded) else [self._reader.rest]
+        yield self._reader.formatter.format(self._reader.first_lines + rest)
         raise Finished
 
-    def _recover(self, error: RequestError, failed: Phase) -> Steps[Phase]:
+    def _recover(self, error: RequestError) -> Steps[Phase]:
         """The phase that follows a failed request. Raises `error` for the retry loop to handle."""
-        reader, started = self._reader, self._reader.ending is not Ending.NONE
-        if error.code == 204:  # All the pod's lines are still to come, so no window applies.
-            if self._probes.state in OVER:
-                return Phase.FINISH  # It never ran.
-            self._notice("waits for its pod to be scheduled")
+        reader, state = self._reader, self._probes.state
+        started = reader.ending is not Ending.NONE
+        self._phase = Phase.RECONNECT if started else Phase.START
+        if error.code == 204:  # The pod has no node. Its lines are all to come, so skip the window.
+            if not started:
+                logger.warning("%s waits for its pod to be scheduled", self._loop.config.name)
             reader.ending = Ending.CLOSED
             yield self._backoff()
-            return Phase.RECONNECT
+            return Phase.FINISH if state in RunState.OVER else Phase.RECONNECT
         if self._probes.pod_is_deleted(error):
             if not started:
                 raise error
             return self._end_early("the pod was deleted during a break")
         # A kubelet that is starting knows no pods, or not yet their containers.
-        exists = self._probes.state is RunState.RUNNING or "pods/log" in error.message
+        exists = state is RunState.RUNNING or "pods/log" in error.message
         unavailable = error.code in (400, 404) if started else error.code == 404 and exists
         if unavailable or isinstance(error, NodeError):
             error.permanent = False
-            if self._probes.state in OVER or error.message.endswith(" is terminated"):
-                if failed is Phase.FOLLOW and error.code == 500 and reader.fruitless:
-                    return Phase.CONFIRM  # The error may have followed the whole log.
+            if state in RunState.OVER or error.message.endswith(" is terminated"):
                 if self._stuck():
-                    return self._end_early(
-                        f"it is unavailable: {error.describe()}", always_warn=True
-                    )
+                    return self._end_early(error.describe(), always_warn=True)
+                if started and isinstance(error, NodeError):
+                    self._phase = Phase.CONFIRM  # The error may have followed the whole log.
                 raise error
         if started:
             reader.ending = Ending.BROKEN
@@ -223,8 +218,3 @@ class LogFollower:
     def _backoff(self) -> Wait:
         error = ProtocolError("the response ended before the log was known to be over")
         return self._loop.wait(self._loop.policy.setback(self._loop.clock(), error))
-
-    def _notice(self, text: str) -> None:
-        if text not in self._notices:
-            self._notices.add(text)
-            logger.warning("%s %s", self._loop.config.name, text)

@@ -1,6 +1,6 @@
 """What a pod's status says about the container whose log is followed."""
 
-from enum import Enum, auto
+from enum import Flag, auto
 from typing import Any, NamedTuple
 
 from ..errors import dig
@@ -9,14 +9,12 @@ _STATUSES = ("containerStatuses", "initContainerStatuses", "ephemeralContainerSt
 _FINAL_PHASES = ("Succeeded", "Failed")
 
 
-class RunState(Enum):
+class RunState(Flag):
     UNKNOWN = auto()  # The pod cannot be read, or does not say.
     RUNNING = auto()  # Or has yet to start.
     ENDED = auto()
     PREVIOUS = auto()  # It has ended, and the node serves its log with `previous=true`.
-
-
-OVER = (RunState.ENDED, RunState.PREVIOUS)
+    OVER = ENDED | PREVIOUS
 
 
 class Container(NamedTuple):

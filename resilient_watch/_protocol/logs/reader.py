@@ -11,7 +11,7 @@ from ..retry_policy import logger
 from ..status import PROOF_SECONDS
 from ..steps import Steps
 from .lines import Formatter, split
-from .pod import OVER
+from .pod import RunState
 from .position import Position
 from .probes import Probes
 
@@ -73,7 +73,7 @@ class Reader:
             loop.policy.proved(accepted)  # A quiet container and a dead link look the same.
             self._fell_silent(bytes(pending))
             return False
-        if loop.clock() - heard >= PROOF_SECONDS and self._probes.state not in OVER:
+        if loop.clock() - heard >= PROOF_SECONDS and self._probes.state not in RunState.OVER:
             self.fruitless = []  # It stayed open for a while, so the container was running.
         self._closed(bytes(pending), same_run=bool(newer))
         return True
@@ -92,9 +92,9 @@ class Reader:
             self.ending = Ending.QUIET
 
     def _fell_silent(self, rest: bytes) -> None:
-        self._renewed = self._loop.clock()
+        self._renewed, over = self._loop.clock(), self._probes.state in RunState.OVER
         # For a finished run, two silences in a row count as two closes.
-        self.fruitless = [self._renewed] if self.fruitless and self._probes.state in OVER else []
+        self.fruitless = [self._renewed] if over and self.fruitless else []
         if rest not in (b"", self.rest):
             self.ending = Ending.STALLED
         elif not self._position.ahead:
