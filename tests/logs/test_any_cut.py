@@ -221,8 +221,8 @@ class World:
             self.cut -= len(data)
         return data
 
-    def follow(self):
-        config = Config(name="log", private=self.private, log=self.asked)
+    def follow(self, lifetime=None):
+        config = Config(name="log", private=self.private, log=self.asked, lifetime=lifetime)
         loop = RetryLoop(config, Stats(), lambda: self.now, self.rng, page_timeout=0)
         steps = LogFollower(loop, newlines=True).run()
         reply = None
@@ -290,6 +290,19 @@ def test_a_rotation_warns_if_it_hides_lines_and_only_after_a_break(caplog):
             assert lost <= warned <= world.broke, f"seed {seed}"
             outcomes.add((bool(world.log.file_start), lost, warned))
     assert outcomes >= {(True, True, True), (True, False, False)}
+
+
+@pytest.mark.parametrize("lifetime", [1, 2, 4, 10])
+def test_timeout_seconds_ends_cleanly_behind_a_proxy_but_not_in_an_outage(lifetime):
+    world = World(0, "proxy")
+    world.log, world.asked, world.breaks_left, world.future = Log(), {}, 0, []
+    world.log.write("one\n", world.node_time(0))
+    world.follow(lifetime)
+    assert (world.lines, lifetime <= world.now < lifetime + 2) == (["one\n"], True)
+
+    world.private, world.open = False, lambda step: world.hold(step.timeout)
+    with pytest.raises(TimeoutError):
+        world.follow(lifetime)
 
 
 def test_an_exception_of_the_caller_is_raised_while_the_pod_is_read():

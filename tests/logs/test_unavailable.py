@@ -1,6 +1,5 @@
 """A log that is unavailable is not finished, and a warning of lost lines has a cause."""
 
-import functools
 import importlib
 import inspect
 import shutil
@@ -227,13 +226,11 @@ def test_lines_pass_a_buffering_proxy(real, namespace):
 
     @scenario(*EVERY_ACCESS, {"text": "x" * 99 + "\n", "count": 100})
     def play(stage, text="one\n", count=1, **how):
-        follow = functools.partial(stage.follow, port=port, **how)
         stage.app.write(text := text * count)
-        log, timed = follow(_request_timeout=2), follow(timeout_seconds=4)
+        log = stage.follow(port=port, **how)
         log.has(text)
         stage.app.write("two\n")
         log.has(text + "two\n")
-        assert (timed.join().error, timed.lines[:count]) == (None, log.lines[:count])
         eventually(lambda: log.warnings)
         stage.app.exit()
         log.ends_with(text + "two\n")
