@@ -1,15 +1,20 @@
-"""`python -m tests.matrix [client...]`: the version-dependent tests, on a covering set of versions.
+"""The version-dependent tests, on a covering set of versions.
 
-micromamba supplies each Python and each server.
+micromamba supplies each Python and each server. A row that fails does not stop the others, and
+each row's output goes to `.cache/matrix-CLIENT.log`.
 """
 
+import argparse
 import configparser
 import os
+import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
+CACHE = ROOT / ".cache"
 # The client, Python, the server, and whether our own dependencies are the lowest that we declare.
 COMBINATIONS = [
     ("31", "3.10", "1.25.3", True),
@@ -30,28 +35,50 @@ def lowest():
     return [each.replace(">=", "==") for each in declared.split() if ">=" in each]
 
 
-def run(client, python, server, floor):
-    prefix = ROOT / ".cache" / f"matrix-{client}-{python}"
+def run(client, python, server, floor, log, pytest_arguments):
+    prefix = CACHE / f"matrix-{client}-{python}"
     interpreter = prefix / "bin" / "python"
     pins = [f"kubernetes=={client}.*", f"kubernetes_asyncio=={client}.*", *(lowest() * floor)]
     create = ["micromamba", "create", "-y", "-q", "-p", prefix, "-c", "conda-forge"]
+    pytest = [interpreter, "-m", "pytest", "-q", "-n", "8", "--dist", "worksteal", "--tb=short"]
     commands = [
         *([] if interpreter.exists() else [[*create, f"python={python}", "pip"]]),
-        [interpreter, "-m", "pip", "install", "-q", "-e", ".[test]", *pins],
-        [interpreter, "-m", "pytest", "-q", "-n", "4", "--tb=short", "-k", SELECTION],
+        [interpreter, "-m", "pip", "install", "-q", "--no-compile", "-e", ".[test]", *pins],
+        [*pytest, "-k", SELECTION, *pytest_arguments],
     ]
-    environment = {
-        name: value for name, value in os.environ.items() if name != "KUBEBUILDER_ASSETS"
-    }
+    ignored = "KUBEBUILDER_ASSETS", "PYTHONDONTWRITEBYTECODE"
+    environment = {name: value for name, value in os.environ.items() if name not in ignored}
     environment |= {"RESILIENT_WATCH_SERVER_VERSION": server, "RESILIENT_WATCH_REQUIRE_SERVER": "1"}
-    return not any(subprocess.call(command, cwd=ROOT, env=environment) for command in commands)
+    with log.open("w") as output:
+        return not any(
+            subprocess.call(command, cwd=ROOT, env=environment, stdout=output, stderr=output)
+            for command in commands
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.matrix", description=__doc__)
+    parser.add_argument("clients", nargs="*", help="the rows to run (default: all)")
+    parser.add_argument("--pytest", type=shlex.split, default=[], help="such as --pytest='-k wire'")
+    options = parser.parse_args()
+    rows = {row[0]: row for row in COMBINATIONS}
+    if unknown := sorted(set(options.clients) - set(rows)):
+        parser.error(f"no row for client {', '.join(unknown)}: choose from {', '.join(rows)}")
+    CACHE.mkdir(exist_ok=True)
+    failed = False
+    for client, python, server, floor in map(rows.get, options.clients or rows):
+        log, started = CACHE / f"matrix-{client}.log", time.monotonic()
+        passed = run(client, python, server, floor, log, options.pytest)
+        failed |= not passed
+        print(
+            f"client {client}, Python {python}, server {server}{', lowest dependencies' * floor}:",
+            "passed" if passed else f"FAILED, see {log}",
+            f"({time.monotonic() - started:.0f} s)\n   ",
+            *log.read_text(errors="replace").splitlines()[-1:],
+            flush=True,
+        )
+    return failed
 
 
 if __name__ == "__main__":
-    chosen = [each for each in COMBINATIONS if each[0] in sys.argv[1:] or not sys.argv[1:]]
-    results = [run(*each) for each in chosen]
-    for (client, python, server, floor), passed in zip(chosen, results, strict=True):
-        lowest_note = ", lowest dependencies" * floor
-        print(f"client {client}, Python {python}, server {server}{lowest_note}:", end=" ")
-        print("passed" if passed else "FAILED")
-    sys.exit(not (results and all(results)))
+    sys.exit(main())
