@@ -1,5 +1,7 @@
 # Each target builds the virtual environment that it needs. CLIENT=31 pins the kubernetes package.
 PYTHON ?= python3
+# More than the cores, since a test spends most of its time waiting for a server.
+WORKERS ?= 8
 VENV := .venv$(CLIENT)
 BIN := $(VENV)/bin
 PINS := $(if $(CLIENT),"kubernetes==$(CLIENT).*" "kubernetes_asyncio==$(CLIENT).*")
@@ -9,8 +11,9 @@ PINS := $(if $(CLIENT),"kubernetes==$(CLIENT).*" "kubernetes_asyncio==$(CLIENT).
 demo: $(VENV)/.with-metrics
 	@$(BIN)/resilient-watch --demo
 
+# The tests start many interpreters, which share the bytecode of the first.
 test: $(VENV)/.with-test
-	$(BIN)/pytest -q -n 4 $(ARGS)
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n $(WORKERS) --dist worksteal $(ARGS)
 
 lint: $(VENV)/.with-test $(VENV)/.with-lint
 	$(BIN)/ruff check .

@@ -108,7 +108,6 @@ def test_however_the_loop_ends_even_a_frozen_socket_is_closed(
 
 
 @pytest.mark.client
-@pytest.mark.client
 @pytest.mark.parametrize("form", ["next", "async for", "shared", "all"])
 def test_a_wait_that_times_out_does_not_end_the_stream(real, namespace, package, form):
     """The waits are shorter than any request, and go on through a dead link to the deadline."""

@@ -54,7 +54,7 @@ def test_subscribers_that_join_block_raise_or_cancel_during_churn_do_not_disturb
 
     release = threading.Event()
     func = client.CoreV1Api(real.client()).list_namespaced_config_map
-    with Informer(func, namespace, deserialize=False) as informer:
+    with Informer(func, namespace, deserialize=False, _request_timeout=(30, 6)) as informer:
         blocked, since = Folder(informer, lambda folder: release.wait()), time.monotonic()
         raising = Folder(informer, lambda folder: folder.calls % 100 or 1 / 0)
         cancelling = Folder(informer, lambda f: f.calls == 5 and f.subscription.cancel())
@@ -66,7 +66,7 @@ def test_subscribers_that_join_block_raise_or_cancel_during_churn_do_not_disturb
         state = {facts(obj)[0]: facts(obj) for obj in real.list("ConfigMap", namespace)}
         eventually(lambda: all(folder.state == state for folder in [raising, *joiners]))
         assert (raising.calls, blocked.calls, cancelling.calls) == (2500, 1, 5)
-        time.sleep(max(since + 60 - time.monotonic(), 0))  # Through two renewals of the watch.
+        time.sleep(max(since + 12 - time.monotonic(), 0))  # Through two renewals of the watch.
         release.set()
         eventually(lambda: blocked.state == state)
     assert blocked.calls <= 1 + LIMIT + 2 * 20

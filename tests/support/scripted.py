@@ -120,7 +120,7 @@ class Exchange(BaseHTTPRequestHandler):
 
 class Request:
     def __init__(self, exchange):
-        self.time = time.monotonic()
+        self.time = exchange.server.clock()
         self.query, self.headers = exchange.query, exchange.headers
         self.is_watch, self.is_listing = exchange.is_watch, exchange.is_listing
         self.connection = exchange.client_address
@@ -143,6 +143,7 @@ class ScriptedServer(ThreadingHTTPServer):
         super().__init__(("::1" if ipv6 else "127.0.0.1", 0), Exchange)
         self.url = f"http://{'[::1]' if ipv6 else '127.0.0.1'}:{self.server_port}"
         self.model = Model()
+        self.clock = time.monotonic  # For the times of `requests`.
         self.lock = threading.RLock()
         self.requests, self.rules = [], []
         self.actions, self.tampers = deque(), deque()

@@ -3,6 +3,7 @@ from kubernetes import client
 
 from tests.support.observers import DRIVERS
 from tests.support.scripted import ScriptedServer
+from tests.support.virtual_time import SkippingClock
 
 
 @pytest.fixture
@@ -12,6 +13,12 @@ def server():
         for name in "abc":
             server.model.put(name)
         yield server
+
+
+@pytest.fixture
+def virtual_waits(server, monkeypatch):
+    """Backoffs pass at once, and still show in the times of `server.requests`."""
+    server.clock = SkippingClock(monkeypatch)
 
 
 @pytest.fixture

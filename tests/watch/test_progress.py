@@ -57,6 +57,7 @@ def test_a_gateway_that_cuts_long_lists_is_asked_for_smaller_pages(
     assert len(observer.errors) == 2
 
 
+@pytest.mark.usefixtures("virtual_waits")
 def test_if_every_list_is_cut_the_opening_events_stand_in(server):
     def cut(exchange):
         exchange.accept()
@@ -68,6 +69,7 @@ def test_if_every_list_is_cut_the_opening_events_stand_in(server):
         assert len(observer.take(3)) == 3
 
 
+@pytest.mark.usefixtures("virtual_waits")
 def test_a_listing_that_a_slow_transform_makes_outlast_its_token_is_read_first(server):
     def transform(raw):
         server.model.expire()  # As the time that it takes would.
@@ -79,6 +81,7 @@ def test_a_listing_that_a_slow_transform_makes_outlast_its_token_is_read_first(s
     assert all("limit" in request.query for request in server.requests if request.is_listing)
 
 
+@pytest.mark.usefixtures("virtual_waits")
 def test_paging_resumes_if_the_list_in_one_piece_fails_too(server):
     server.when(lambda e: "continue" in e.query, lambda e: e.answer(410, status(410)), times=3)
     server.when(lambda e: is_page(e) and "limit" not in e.query, lambda e: e.answer(504, b""), 999)

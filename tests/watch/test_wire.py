@@ -13,7 +13,6 @@ from tests.support.observers import Observer, Seen
 from tests.support.scripted import End, Hangup
 from tests.support.waiting import eventually
 
-pytestmark = pytest.mark.client
 OPENING = [Seen("ADDED", name, "1") for name in "abc"]
 DIFFERENCE = [
     Seen("DELETED", "b", "1", True),
@@ -96,12 +95,15 @@ def end_inside(exchange, data):
 
 
 @pytest.mark.parametrize("cut", [cut_inside, cut_inside_a_chunk, end_inside])
+@pytest.mark.usefixtures("virtual_waits")
+@pytest.mark.client
 def test_cuts_after_and_inside_events_lose_and_repeat_nothing(server, watching, cut):
     with watching() as observer:
         server.tampers += [cut_after, cut, cut]
         edits(server, observer, "2", "3", "4")
 
 
+@pytest.mark.client
 def test_a_silent_connection_is_replaced_within_the_limit(server, watching):
     with watching(_request_timeout=3.0) as observer:
         edits(server, observer, "2")
@@ -113,6 +115,7 @@ def test_a_silent_connection_is_replaced_within_the_limit(server, watching):
         assert [isinstance(error, TimeoutError) for error in observer.errors] == [True]
 
 
+@pytest.mark.client
 def test_renewals_of_a_quiet_watch_reuse_the_connection_and_are_no_errors(server, watching):
     with watching(_request_timeout=4) as observer:
         eventually(lambda: len(server.requests) >= 4)
@@ -122,6 +125,7 @@ def test_renewals_of_a_quiet_watch_reuse_the_connection_and_are_no_errors(server
         assert observer.errors == []
 
 
+@pytest.mark.usefixtures("virtual_waits")
 def test_history_lost_twice_gives_two_differences(server, watching, caplog):
     def gone_again(exchange):
         server.model.delete("c")
@@ -138,12 +142,15 @@ def test_history_lost_twice_gives_two_differences(server, watching, caplog):
 
 
 @pytest.mark.parametrize("times", [1, 2])
+@pytest.mark.usefixtures("virtual_waits")
 def test_a_410_on_the_very_first_watch_repeats_nothing(server, watching, times):
     server.when(is_watch, error_event(status(410)), times)
     with watching():
         assert sum(request.is_listing for request in server.requests) == 1 + times
 
 
+@pytest.mark.usefixtures("virtual_waits")
+@pytest.mark.client
 def test_lost_history_works_without_deserializing(server, watching):
     with watching(deserialize=False) as observer:
         with server.unseen() as model:
@@ -155,6 +162,7 @@ def test_lost_history_works_without_deserializing(server, watching):
         assert all(event["object"] is event["raw_object"] for event in observer.events)
 
 
+@pytest.mark.usefixtures("virtual_waits")
 def test_a_proxy_that_hides_410_behind_empty_closes_is_seen_through(server, watching):
     def expired(exchange):
         return exchange.is_watch and int(exchange.query["resourceVersion"]) < server.model.compacted
@@ -179,6 +187,7 @@ def test_a_bookmark_moves_the_position_unseen(server, watching):
         edits(server, observer, "2")
 
 
+@pytest.mark.client
 def test_characters_split_between_chunks_arrive_intact(server, watching):
     with watching() as observer:
         server.tampers.append(lambda exchange, data: [exchange.send(bytes([b])) for b in data])
@@ -186,6 +195,7 @@ def test_characters_split_between_chunks_arrive_intact(server, watching):
         assert len(server.requests) == 2
 
 
+@pytest.mark.client
 def test_each_gzip_member_is_delivered_as_it_comes(server, watching, monkeypatch):
     function = Observer._function
 
@@ -201,6 +211,7 @@ def test_each_gzip_member_is_delivered_as_it_comes(server, watching, monkeypatch
         assert len(server.requests) == 2
 
 
+@pytest.mark.client
 def test_a_body_without_chunks_or_length_streams_and_resumes(server, watching):
     server.chunked = False
     with watching() as observer:
@@ -255,6 +266,7 @@ def test_a_list_in_answer_to_a_watch_is_an_error_at_the_deadline(server, driver)
 
 
 @pytest.mark.parametrize("obj", [{"code": 500}, {}, None, {"code": "x", "details": 7}])
+@pytest.mark.client
 def test_a_bare_error_event_is_retried_from_the_same_position(server, watching, obj):
     with watching() as observer:
         server.actions.append(lambda exchange: exchange.send(line("ERROR", obj)))
@@ -269,6 +281,7 @@ def test_a_bare_error_event_is_retried_from_the_same_position(server, watching, 
     [error_event(status(429, details={"retryAfterSeconds": 2})), answer(429, ("Retry-After", 2))],
     ids=["in-stream", "header"],
 )
+@pytest.mark.client
 def test_the_server_says_how_long_to_wait(server, watching, throttle):
     server.when(is_watch, throttle)
     with watching():
@@ -276,6 +289,7 @@ def test_the_server_says_how_long_to_wait(server, watching, throttle):
         assert watched_from(server) == ["103", "103"]
 
 
+@pytest.mark.usefixtures("virtual_waits")
 def test_a_restored_server_is_listed_again(server, watching):
     with watching() as observer:
         with server.lock:
@@ -293,6 +307,7 @@ def test_a_restored_server_is_listed_again(server, watching):
         ]
 
 
+@pytest.mark.usefixtures("virtual_waits")
 def test_after_a_restore_a_reused_version_is_compared_by_contents(server, watching):
     with watching() as observer:
         edits(server, observer, "2")
@@ -308,6 +323,7 @@ def test_after_a_restore_a_reused_version_is_compared_by_contents(server, watchi
         ]
 
 
+@pytest.mark.client
 def test_a_renewed_token_is_sent_after_a_401(server, watching):
     token = ["old"]
 
@@ -331,14 +347,17 @@ def test_a_renewed_token_is_sent_after_a_401(server, watching):
         assert [error.status for error in observer.errors] == [401]
 
 
+@pytest.mark.usefixtures("virtual_waits")
+@pytest.mark.client
 def test_a_starting_server_may_forbid_for_a_while(server, watching):
     server.when(anything, answer(503))
-    server.when(lambda e: time.monotonic() < server.requests[0].time + 2, answer(403), times=1000)
+    server.when(lambda e: server.clock() < server.requests[0].time + 2, answer(403), times=1000)
     with watching() as observer:
         assert {error.status for error in observer.errors} == {503, 403}
 
 
 @pytest.mark.parametrize("code", [400, 403, 410, 500])
+@pytest.mark.client
 def test_a_refused_baseline_does_not_stop_the_watch(server, driver, code):
     server.model.delete("b")
     server.when(lambda exchange: not exchange.is_watch, answer(code), times=1000)
@@ -362,6 +381,7 @@ BAD_TEXT = [(b"\x80", "\ufffd"), (rb"\ud800", "\ud800")]
 
 
 @pytest.mark.parametrize(("sent", "text"), BAD_TEXT, ids=["byte", "surrogate"])
+@pytest.mark.client
 def test_invalid_text_arrives_as_watch_gives_it(server, watching, sent, text):
     def spoiled_list(exchange):
         exchange.answer(200, json.dumps(server.model.list({})[1]).encode().replace(b"BAD", sent))
@@ -376,6 +396,7 @@ def test_invalid_text_arrives_as_watch_gives_it(server, watching, sent, text):
         assert len(server.requests) == 2
 
 
+@pytest.mark.client
 def test_stopping_an_idle_stream_closes_its_socket_and_leaves_no_thread(server, driver):
     before = set(threading.enumerate())
     with Observer(driver, server.configure) as observer:
@@ -387,6 +408,7 @@ def test_stopping_an_idle_stream_closes_its_socket_and_leaves_no_thread(server, 
     eventually(lambda: not server.connections and set(threading.enumerate()) <= before, 2)
 
 
+@pytest.mark.client
 def test_an_endless_event_is_refused_at_the_limit(server, driver):
     sent = []
 
@@ -434,6 +456,8 @@ LIST_FAULTS = {
 
 @pytest.mark.parametrize("later_page", [False, True], ids=["first-page", "later-page"])
 @pytest.mark.parametrize("fault", LIST_FAULTS)
+@pytest.mark.usefixtures("virtual_waits")
+@pytest.mark.client
 def test_a_listing_that_fails_twice_infers_nothing_until_it_is_whole(
     server, watching, fault, later_page
 ):
@@ -448,6 +472,7 @@ def test_a_listing_that_fails_twice_infers_nothing_until_it_is_whole(
         assert server.rules[0][2] == 0
 
 
+@pytest.mark.usefixtures("virtual_waits")
 def test_a_listing_that_outlasts_its_tokens_is_read_in_one_piece(server, watching):
     server.when(lambda exchange: "continue" in exchange.query, answer(410), times=1000)
     with watching(limit=2):
