@@ -1,11 +1,16 @@
 """How the client's model classes keep their fields: plain classes before 37, and pydantic since."""
 
 import functools
+import sys
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from . import compat
+
+# These versions keep a model's attributes without a dict, so setting them one by one is a sixth
+# faster than filling a dict. On the others it is slower.
+HAS_INLINE_ATTRIBUTES = (3, 11) <= sys.version_info < (3, 13)
 
 
 class Layout(NamedTuple):
@@ -43,12 +48,16 @@ def pydantic_layout(cls: Any) -> Layout | None:
         or any(not field.is_required() and field.default is not None for field in declared.values())
     ):
         return None
-    return Layout(places, dict.fromkeys(declared), _blank_model(), state | {"__class__": cls})
+    blank = _blank_model(cls if HAS_INLINE_ATTRIBUTES else None)
+    return Layout(places, dict.fromkeys(declared), blank, state | {"__class__": cls})
 
 
 @functools.cache
-def _blank_model() -> Any:
-    """A class laid out like a model, whose attributes are set at the interpreter's own speed."""
+def _blank_model(only_for: Any) -> Any:
+    """A class laid out like a model, whose attributes are set at the interpreter's own speed.
+
+    Inline attributes share one table of names for each class, so each model needs its own.
+    """
     from pydantic import BaseModel
 
     plain = {name: getattr(object, name) for name in ("__init__", "__setattr__", "__delattr__")}

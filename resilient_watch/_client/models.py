@@ -10,7 +10,7 @@ import functools
 import json
 import re
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -18,9 +18,10 @@ from msgspec import to_builtins as _deep_copy
 
 from .._protocol.signals import from_signal_handler
 from . import packages
-from .layouts import plain_layout, pydantic_layout
+from .layouts import HAS_INLINE_ATTRIBUTES, Layout, plain_layout, pydantic_layout
 
 Builder = Callable[[Any], Any]
+Fields = dict[str, tuple[str, str]]  # By attribute: its JSON key, and source that converts `value`.
 
 _LIST = re.compile(r"[lL]ist\[(.+)\]")
 _DICT = re.compile(r"[dD]ict[\[(]str, (.+)[\])]")
@@ -74,17 +75,15 @@ class Models:
         if layout is None:
             return None
         scope = {"copy": _deep_copy, "template": layout.template, "new": layout.new}
-        lines = ["if type(data) is not dict: return copy(data)", "values = template.copy()"]
+        fields: Fields = {}
         for name, kind in cls.openapi_types.items():
             key = cls.attribute_map[name]
             # Only the server edits fieldsV1, and a copy would be a fifth of a pod's cost.
             is_shared = key == "fieldsV1" and not self._copy_all
             built = "value" if is_shared else self._expression(kind, "value", scope)
-            place = f"values[{layout.places[key]!r}]"
-            into = place if built == "value" else "value"
-            then = "" if built == "value" else f"; {place} = {built}"
-            lines.append(f"if {key!r} in data: {into} = data[{key!r}]{then}")
-        lines.append("model = new(); model.__dict__ = values")
+            fields[layout.places[key]] = key, built
+        lines = ["if type(data) is not dict: return copy(data)"]
+        lines += _by_attribute(layout, fields) if HAS_INLINE_ATTRIBUTES else _by_dict(fields)
         for name, value in layout.afterwards.items():
             scope[f"the{name}"] = value
             lines.append(f"model.{name} = the{name}")
@@ -149,6 +148,31 @@ class Models:
             return client.deserialize(types.SimpleNamespace(data=text), kind)
 
         return _tolerant(deserialize)
+
+
+def _by_attribute(layout: Layout, fields: Fields) -> Iterator[str]:
+    """Source that makes `model` from `data` by setting each attribute, as a constructor does."""
+    yield "model = new()"
+    for place in layout.template:
+        if place in fields:
+            yield _if_present(f"model.{place}", *fields[place])
+            yield f"else: model.{place} = None"
+        else:
+            yield f"model.{place} = template[{place!r}]"
+
+
+def _by_dict(fields: Fields) -> Iterator[str]:
+    """Source that makes the same `model` by filling a copy of the template."""
+    yield "values = template.copy()"
+    for place, (key, built) in fields.items():
+        yield _if_present(f"values[{place!r}]", key, built)
+    yield "model = new(); model.__dict__ = values"
+
+
+def _if_present(target: str, key: str, built: str) -> str:
+    if built == "value":
+        return f"if {key!r} in data: {target} = data[{key!r}]"
+    return f"if {key!r} in data: value = data[{key!r}]; {target} = {built}"
 
 
 def _tolerant(convert: Builder) -> Builder:

@@ -10,7 +10,7 @@ from datetime import datetime
 import pytest
 from kubernetes import client
 
-from resilient_watch._client.models import models_of
+from resilient_watch._client.models import Models, models_of
 from tests.support.observers import ASYNC_PACKAGES
 
 pytestmark = pytest.mark.client
@@ -114,6 +114,15 @@ def test_every_model_class_is_built_as_the_client_builds_it(package):
         for _ in range(3):
             raw = generate(kind, models, rng)
             assert anatomy(build(raw)) == anatomy(deserialize(raw, kind)), kind
+
+
+@pytest.mark.parametrize("inline", [True, False])
+def test_models_are_right_with_either_python_versions_way_of_building(monkeypatch, inline):
+    monkeypatch.setattr("resilient_watch._client.models.HAS_INLINE_ATTRIBUTES", inline)
+    build = Models("kubernetes", copy_all=False).builder("V1Pod")
+    for seed in range(20):
+        raw = generate("V1Pod", client.models, random.Random(seed))
+        assert anatomy(build(raw)) == anatomy(stock_deserializer(client)(raw, "V1Pod"))
 
 
 def test_a_value_of_the_wrong_shape_keeps_its_json_form():
