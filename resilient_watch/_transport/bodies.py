@@ -1,7 +1,8 @@
 """Keeps the body of a response from taking more memory than it should."""
 
-import zlib
 from collections.abc import Iterator, Mapping
+
+from zlib_ng import zlib_ng as zlib  # It inflates a list in half the time of the standard one.
 
 from .._protocol.errors import EventTooLarge
 from .._protocol.frames import MAX_LINE
@@ -25,7 +26,7 @@ class Inflater:
         while data or len(piece) == READ_SIZE:
             try:
                 piece = self._member.decompress(data, READ_SIZE)
-            except zlib.error as error:
+            except zlib.error as error:  # type: ignore[misc]
                 raise ConnectionError(f"the response is not valid gzip: {error}") from None
             data = self._member.unconsumed_tail
             if self._member.eof:  # A compressed watch has one member for each flush.
