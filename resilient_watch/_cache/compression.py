@@ -44,7 +44,7 @@ class Dictionary:
 
 
 class Entry(Struct, gc=False):
-    """One state of one object. It may be packed at any time, but what it holds never changes."""
+    """One state of one object. It may be compressed at any time, but what it holds stays."""
 
     uid: str | None
     version: str | None
@@ -57,9 +57,8 @@ class Entry(Struct, gc=False):
     def body(self) -> bytes:
         """The object as JSON. Safe from any thread."""
         blob = self.blob
-        if not blob.startswith(zstandard.FRAME_HEADER):
+        if self.dictionary is None or blob[:4] != zstandard.FRAME_HEADER:
             return blob
-        assert self.dictionary is not None
         samples = self.dictionary.samples
         # A decompressor is large and not thread-safe, so each thread keeps only its latest.
         if getattr(_local, "samples", None) is not samples:
@@ -78,28 +77,32 @@ class BadEntry(Entry, gc=True):
 class Compressor:
     """Compresses the entries of one stream, and takes samples of those that compress badly.
 
-    It works in batches, which finds the compressor's tables in the processor's cache and spares a
-    small collection the work altogether. Samples grow rarer as the dictionary grows, and cease if
-    they do not help. Only a few dictionaries may be alive. So learning costs little time or memory.
+    It works in batches. That keeps zstd's tables in the processor's cache, and skips the work for a
+    small collection and for an entry that is soon replaced.
+
+    Learning costs little time or memory: samples are taken less often as the dictionary grows, and
+    not at all if they do not help, and only a few dictionaries may be alive.
     """
 
     def __init__(self) -> None:
-        self._batch: list[Entry] = []
+        self._batch: dict[int, Entry] = {}  # By id.
         self._batch_bytes = 0
         self._dictionary = Dictionary()
         self._alive = weakref.WeakSet([self._dictionary])
         self._waste = self._fits = self._misfits = 0  # Since the last sample.
         self._tolerance = 0  # The waste at which the next is taken.
 
-    def add(self, entry: Entry, population: int) -> None:
-        """`population` is how many objects are kept."""
-        self._batch.append(entry)
+    def add(self, entry: Entry, population: int, replaces: Entry | None = None) -> None:
+        """`population` is how many objects are kept. `replaces` is an entry that will soon go."""
+        if replaces is not None and replaces.dictionary is None and id(replaces) in self._batch:
+            self._batch_bytes -= len(self._batch.pop(id(replaces)).blob)
+        self._batch[id(entry)] = entry
         self._batch_bytes += len(entry.blob)
         if self._batch_bytes >= _BATCH_BYTES:
-            self._pack(population)
+            self._compress_batch(population)
 
-    def _pack(self, population: int) -> None:
-        batch, self._batch, self._batch_bytes = self._batch, [], 0
+    def _compress_batch(self, population: int) -> None:
+        batch, self._batch, self._batch_bytes = list(self._batch.values()), {}, 0
         if not self._tolerance:
             self._tolerance = _LEAST_WASTE
             self._sample(batch[0].blob, population)
@@ -109,12 +112,12 @@ class Compressor:
             blob = self._compress(body)
             entry.dictionary = self._dictionary
             # The compressor's result still owns room for the worst case; a copy does not.
-            entry.blob = bytes(memoryview(blob))
-            if len(blob) * 9 <= len(body):
+            entry.blob = b"".join((blob, b""))
+            if (size := len(blob)) * 9 <= len(body):
                 self._fits += 1
                 continue
             self._misfits += 1
-            self._waste += min(len(blob), _LEAST_WASTE)
+            self._waste += size if size < _LEAST_WASTE else _LEAST_WASTE
             if self._waste >= self._tolerance:
                 self._learn(body, latest, population)
 

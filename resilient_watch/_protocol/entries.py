@@ -61,7 +61,7 @@ class EntryMaker:
             return BadEntry(meta.uid, meta.resource_version, b"{}", error=error)
         if config.keep_labels and meta.labels:
             entry.labels = self._intern(dumps(meta.labels))
-        self._compressor.add(entry, population)
+        self._compressor.add(entry, population, old)
         return entry
 
     def raw(self, body: bytes, population: int) -> Entry:

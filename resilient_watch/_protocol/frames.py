@@ -65,6 +65,7 @@ _decode_head = msgspec.json.Decoder(Head).decode
 _decode_page = msgspec.json.Decoder(Page).decode
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _BRACKETS = re.compile(rb'"[^"\\]*(?:\\.[^"\\]*)*"|([\[{])|([\]}])')
+_CLOSING_BRACE = ord("}")
 _TYPES = ("ADDED", "MODIFIED", "DELETED", "BOOKMARK", "ERROR")
 _OPENINGS = {
     opening[:12]: (name, opening)
@@ -97,7 +98,7 @@ def identify(body: bytes, labels: bool, thorough: bool = False) -> Head:
 def parse_event(line: bytes, parse: Parser | None) -> WatchEvent:
     """`parse` is what the consumer will want anyway, and spares a scan to check for JSON."""
     name, opening = _OPENINGS.get(line[:12], ("ERROR", b""))
-    if name != "ERROR" and line.startswith(opening) and line[-1] == 125:
+    if name != "ERROR" and line.startswith(opening) and line[-1] == _CLOSING_BRACE:
         body = line[len(opening) : -1]
         try:
             if parse is None:

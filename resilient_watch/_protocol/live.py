@@ -73,7 +73,7 @@ class LiveEvents:
     ) -> Change:
         body = None if self._entries.reshapes else event.body
         change = Change(event.type, key, entry, old, version, body, event.document, version)
-        if isinstance(entry, BadEntry):
+        if type(entry) is BadEntry:
             change.error = entry.error
         return change
 

@@ -45,7 +45,7 @@ class History:
         known = self._known.pop(key, None)
         if event_type != "DELETED":
             self._known[key] = entry = Entry(None, None, dumps(obj))
-            self._compressor.add(entry, len(self._known))
+            self._compressor.add(entry, len(self._known), known)
         if event_type != "MODIFIED" or known is None:
             return []
         return describe(loads(known.body()), obj, self._secret)

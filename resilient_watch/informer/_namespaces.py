@@ -72,9 +72,9 @@ class _SharedCompressor(Compressor):
         self.watches = 1
         self._sharing = threading.Lock()
 
-    def add(self, entry: Entry, population: int) -> None:
+    def add(self, entry: Entry, population: int, replaces: Entry | None = None) -> None:
         with self._sharing:
-            super().add(entry, population * self.watches)
+            super().add(entry, population * self.watches, replaces)
 
 
 class NamespacesInformer(SharedInformer):
