@@ -35,8 +35,10 @@ def vanished(cache: Cache, present: Collection[str]) -> Iterator[list[Change]]:
 def compare(cache: Cache, key: str, entry: Entry) -> list[Change]:
     """The changes that bring one key of the cache to a listed `entry`."""
     old = cache.objects.get(key)
+    error = entry.error if type(entry) is BadEntry else None
+    if old is None and error is None:  # As for every object of a first listing.
+        return [Change(ADDED, key, entry, inferred=cache.replay is None)]
     changes = replaced(key, old, entry)
-    error = entry.error if isinstance(entry, BadEntry) else None
     if old is None or changes or key in (cache.replay or ()):
         change = Change(ADDED, key, entry, inferred=cache.replay is None, error=error)
     else:
