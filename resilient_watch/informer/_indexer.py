@@ -1,6 +1,7 @@
 """The objects of one watch, and the indexes over them."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -68,21 +69,21 @@ NO_INDEXING = Indexing(Entry.body, {})
 class Indexer:
     def __init__(self, objects: dict[str, Entry]) -> None:
         self.objects = objects
-        # The same objects, divided. The first namespace uses `objects` itself until a second comes.
-        self.namespaces: dict[str | None, dict[str, Entry]] = {}
+        # A list takes a quarter of a dict's memory, but keeps deleted keys until it is swept.
+        self._namespaces: dict[str | None, list[str]] = {}
+        self._deletions: Counter[str | None] = Counter()  # Since each namespace was last swept.
         self.indexed: dict[IndexKey, dict[str, None]] = {}  # Ordered sets of objects' keys.
         self._index_keys: dict[str, IndexKeys] = {}
 
     def apply(self, change: Change, index_keys: IndexKeys) -> None:
         if not (key := change.key) or is_rejected(change):
             return  # A bad object keeps its last good state, or stays out.
-        namespace = namespace_of(key)
-        if (neighbours := self.namespaces.get(namespace)) is None:
-            neighbours = self._add_namespace(namespace)
+        was_there = key in self.objects
         change.apply(self.objects)
-        change.apply(neighbours)
-        if not neighbours:
-            del self.namespaces[namespace]
+        if was_there and change.type == DELETED:
+            self._note_deletion(namespace_of(key))
+        elif not was_there and change.type != DELETED:
+            self._namespaces.setdefault(namespace_of(key), []).append(key)
         if index_keys == self._index_keys.get(key, ()):
             return
         for index_key in self._index_keys.pop(key, ()):
@@ -95,16 +96,23 @@ class Indexer:
         if index_keys:
             self._index_keys[key] = index_keys
 
-    def _add_namespace(self, namespace: str | None) -> dict[str, Entry]:
-        if len(self.namespaces) == 1:
-            self.namespaces = {name: objects.copy() for name, objects in self.namespaces.items()}
-        return self.namespaces.setdefault(namespace, {} if self.namespaces else self.objects)
+    def in_namespace(self, namespace: str | None) -> dict[str, Entry]:
+        objects = self.objects
+        return {key: objects[key] for key in self._namespaces.get(namespace, ()) if key in objects}
+
+    def _note_deletion(self, namespace: str | None) -> None:
+        self._deletions[namespace] += 1
+        if 2 * self._deletions[namespace] >= len(self._namespaces[namespace]):
+            keys = list(self.in_namespace(namespace))
+            del self._deletions[namespace], self._namespaces[namespace]
+            if keys:
+                self._namespaces[namespace] = keys
 
     def copy(self) -> Steps["Indexer"]:
         twin = Indexer(self.objects.copy())
         twin._index_keys = self._index_keys.copy()
-        for name, objects in self.namespaces.items():
-            twin.namespaces[name] = twin.objects if objects is self.objects else objects.copy()
+        twin._namespaces = {name: keys.copy() for name, keys in self._namespaces.items()}
+        twin._deletions = self._deletions.copy()
         yield YieldPoint()
         for count, (index_key, keys) in enumerate(self.indexed.items(), 1):
             twin.indexed[index_key] = keys.copy()

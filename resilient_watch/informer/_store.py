@@ -100,7 +100,7 @@ class Store(Mapping[Key, T]):
             if not namespace:
                 objects = run.snapshot()
             elif reflector := run.reflector_of(namespace):
-                objects = reflector.indexer.namespaces.get(namespace, {}).copy()
+                objects = reflector.indexer.in_namespace(namespace)
             else:
                 return {}
         if not label_selector:

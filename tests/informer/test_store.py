@@ -227,6 +227,7 @@ def test_each_namespace_holds_just_its_own_objects(actions):
             indexer.apply(change := Change(action, key, Entry(None, None, b"")), ())
             change.apply(truth)
     for each, objects in [*earlier, (indexer, truth)]:
-        found = {(name, key) for name, keys in each.namespaces.items() for key in keys}
+        found = {(name, key) for name in "abc" for key in each.in_namespace(name)}
         assert (each.objects, found) == (objects, {(Key(key).namespace, key) for key in objects})
-        assert all(each.namespaces.values())
+        assert all(each._namespaces.values())
+        assert sum(map(len, each._namespaces.values())) <= 2 * len(objects)
