@@ -1,6 +1,6 @@
 """A watcher whose cache comes from a checkpoint, and is recorded there as it changes.
 
-Each event takes two writes. Before the caller gets it, its object is stored and its key is marked
+Each event is recorded in two steps. Before the caller gets it, its object is stored and its key is marked
 as unconfirmed, while the position stays where it was. When the loop comes back, the mark goes and
 the position moves.
 
@@ -127,8 +127,7 @@ class CheckpointedWatcher:
         yield from watcher.attempt()
         if is_starting:  # Or a start that outlasts `timeout_seconds` would never get any further.
             loop.deadline = max(loop.deadline, loop.clock() + _LEAST_WATCH)
-        if self._has_baseline or self._cache.complete:
-            yield from self._save()
+        yield from self._save()
 
     def _identify(self) -> Steps[Origin]:
         """Only a request shows a query's path. The caller's version, which may be bad, waits."""
@@ -179,13 +178,14 @@ class CheckpointedWatcher:
 
     def _deliver(self, change: Change) -> Steps[None]:
         if not self._has_baseline and change.type != SYNCED:
-            yield from self._save()  # An event proves that the caller's version can be watched.
+            yield from self._save_baseline()  # The event proves that the caller's version works.
         if change.key and change.entry is not None:
             yield from self._save_unconfirmed(change, change.entry)
             if self._is_secret and self._transform is not None:
                 change.body = secrets.shown_form(self._transform, change.entry)
         yield change
-        if self._has_baseline or self._cache.complete:
+        # In a listing the next change follows at once, and its write does for both.
+        if not change.listed:
             yield from self._save()
 
     def _save_unconfirmed(self, change: Change, entry: Entry) -> Steps[None]:
@@ -203,10 +203,9 @@ class CheckpointedWatcher:
 
     def _save(self) -> Steps[None]:
         """Bring the file up to date with the cache. No event is in hand."""
-        if not self._has_baseline:
+        if not self._has_baseline and self._cache.complete:
             yield from self._save_baseline()
-        yield from self._write(self._state(), (), self._gone())
-        self._handled = None
+        yield from self._write(self._state())
 
     def _save_baseline(self) -> Steps[None]:
         """Store the objects that the caller is taken to know, and so gets no event for."""
@@ -223,15 +222,13 @@ class CheckpointedWatcher:
             pass
         self._has_baseline = True
 
-    def _write(
-        self, state: State, rows: Sequence[Row] = (), gone: str | None = None
-    ) -> Steps[None]:
-        if not rows and gone is None and state == self._saved:
-            return
-        assert self._record is not None
-        if not self._record.write(state, rows, gone, only_if_quick=True):
-            yield from on_disk(functools.partial(self._record.write, state, rows, gone))
-        self._saved = state
+    def _write(self, state: State, rows: Sequence[Row] = ()) -> Steps[None]:
+        record, gone = self._record, self._gone()
+        assert record is not None
+        is_news = rows or gone is not None or state != self._saved
+        if is_news and not record.write(state, rows, gone, only_if_quick=True):
+            yield from on_disk(functools.partial(record.write, state, rows, gone))
+        self._saved, self._handled = state, None
 
     def _gone(self) -> str | None:
         change = self._handled

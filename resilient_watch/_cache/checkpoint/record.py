@@ -82,7 +82,7 @@ class Record:
     def write(
         self, state: State, rows: Sequence[Row], gone: str | None, *, only_if_quick: bool = False
     ) -> bool:
-        """Store `state` and `rows`, and remove the key `gone`, at once. Returns whether it did."""
+        """Remove the key `gone`, and store `rows` and `state`, at once. Returns whether it did."""
 
         def work(database: Connection) -> None:
             if self._is_ours:
@@ -143,6 +143,8 @@ class Record:
     def _write(
         self, database: Connection, state: State, rows: Sequence[Row], gone: str | None
     ) -> None:
+        if gone is not None:
+            database.execute("DELETE FROM objects WHERE query = ? AND key = ?", (self._id, gone))
         for key, uid, version, digest, body in rows:
             if (compressor := self._compressor) is None:
                 sample = body[:_DICTIONARY_BYTES]  # Objects of one kind have much in common.
@@ -156,7 +158,5 @@ class Record:
                 "ON CONFLICT (query, key) DO UPDATE SET data = excluded.data",
                 (self._id, key, data),
             )
-        if gone is not None:
-            database.execute("DELETE FROM objects WHERE query = ? AND key = ?", (self._id, gone))
         text = _encode(state)
         database.execute("REPLACE INTO states VALUES (?, ?, ?)", (self._id, text, zlib.crc32(text)))
