@@ -30,7 +30,7 @@ simulate: $(VENV)/.with-test
 	$(BIN)/python -m tests.simulation $(ARGS)
 
 kills: $(VENV)/.with-test
-	$(BIN)/python -m tests.checkpoint.kills $(ARGS)
+	$(BIN)/python -m tests.checkpoint $(ARGS)
 
 operators: $(VENV)/.with-test
 	$(BIN)/python -m tests.controller.simulation 10000

@@ -85,10 +85,10 @@ class ResilientWatch(BaseWatch, Watch):
         connection: Performer,
         present: Callable[[Any], Any],
     ) -> Generator[Any, None, None]:
-        self._track(connection)
         if self._options.checkpoint is None:
+            self._track(connection)
             return drive(steps, connection, present)
-        disk = BlockingDisk(connection, streams)
+        self._track(disk := BlockingDisk(connection, streams))
         return drive(steps, disk, present, disk.confirm)
 
 

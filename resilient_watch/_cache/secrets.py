@@ -33,17 +33,11 @@ def transform_to_pair(transform: Callable[[Document], Document], secret: Documen
     stored = _redact(secret).decode()  # First, since a transform may change its argument.
     transformed = transform(secret)
     is_valid = isinstance(transformed, dict)  # If not, it is refused as for any other kind.
-    return {"stored": stored, "shown": transformed} if is_valid else transformed
+    return {"stored": stored, "transformed": transformed} if is_valid else transformed
 
 
-def shown_form(transform: Callable[[Document], Document], entry: Entry) -> bytes:
-    """What the caller gets for an entry of a stream with this `transform`."""
-    if not isinstance(entry, Redacted):
-        return dumps(loads(entry.body())["shown"])
-    try:
-        return dumps(dict(transform(loads(entry.body()))))
-    except Exception:  # It may need the values. The deletion must be delivered all the same.
-        return entry.body()
+def transformed_form(pair: Entry) -> bytes:
+    return dumps(loads(pair.body())["transformed"])
 
 
 def _redact(secret: Document) -> bytes:

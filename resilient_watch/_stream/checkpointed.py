@@ -1,8 +1,8 @@
 """A watcher whose cache comes from a checkpoint, and is recorded there as it changes.
 
-Each event is recorded in two steps. Before the caller gets it, its object is stored and its key is marked
-as unconfirmed, while the position stays where it was. When the loop comes back, the mark goes and
-the position moves.
+Each event is recorded in two steps. Before the caller gets it, its object is stored and its key
+is marked as unconfirmed, while the position stays where it was. When the loop comes back, the mark
+goes and the position moves.
 
 An unconfirmed object is loaded without a version, so that it differs from whatever the server has.
 Then either the watch brings its event again, or a listing brings its newer state or its deletion.
@@ -14,7 +14,6 @@ import itertools
 import random
 from collections.abc import Callable, Sequence
 
-from .._cache import secrets
 from .._cache.cache import ADDED, DELETED, MODIFIED, SYNCED, Cache, Change, Needs
 from .._cache.checkpoint import CheckpointError
 from .._cache.checkpoint.file import File
@@ -29,6 +28,7 @@ from .._protocol.status import Stats
 from .._protocol.steps import Steps
 from .._protocol.watcher import Phase, Watcher
 from .disk import on_disk
+from .rows import Rows
 
 _BATCH = 500  # Objects of a baseline that are stored in one transaction.
 _LEAST_WATCH = 1.0  # Seconds.
@@ -45,17 +45,16 @@ class CheckpointedWatcher:
         rng: random.Random,
     ) -> None:
         """`cache` is as the caller's arguments ask. It is replaced if the file knows the query."""
-        self.is_abandoned = False  # It will never be resumed, though it has yet to be closed.
+        self.is_over = False  # It will deliver nothing more, though it may have yet to be closed.
         self._query = query
         self._cache = cache
         self._stats = stats
-        self._transform = config.transform
+        self._rows = Rows(config.transform)
         if config.transform is not None:
-            config = dataclasses.replace(config, transform=self._transform_object)
+            config = dataclasses.replace(config, transform=self._rows.transform)
         self._watcher = Watcher(config, cache, stats, clock, rng)
         self._file: File | None = None
         self._record: Record | None = None  # Once the query's path is known.
-        self._is_secret = False
         self._saved: State | None = None
         self._unconfirmed: dict[str, str] = {}
         self._has_baseline = False  # The file has every object that the cache has.
@@ -102,15 +101,14 @@ class CheckpointedWatcher:
 
     def close(self) -> None:
         """Record the last event if the loop came back for it. This may wait for the disk."""
-        file, self._file = self._file, None
+        file, record = self._file, self._record
+        self._file = self._record = None
         try:
-            if file is not None and self._record is not None and self._handled is not None:
-                self._record.write(self._state(), (), self._gone())
+            if record is not None and self._handled is not None:
+                record.write(self._state(), (), self._gone())
         finally:
-            if self._record is not None:
-                self._record.release()
             if file is not None:
-                file.close()
+                file.close(None if record is None else record.release)
 
     # Starting.
 
@@ -143,8 +141,8 @@ class CheckpointedWatcher:
         assert self._file is not None
         config, cache = self._query.config, self._cache
         name = query_name(origin, config.metadata_only)
-        self._is_secret = origin.is_secrets
-        self._record = record = Record(self._file, name, lambda: not self.is_abandoned)
+        self._rows.are_secrets = origin.is_secrets
+        self._record = record = Record(self._file, name, lambda: not self.is_over)
         state = yield from on_disk(
             lambda: record.claim(Server.of(origin.server, self._query.ca_bundle()))
         )
@@ -164,14 +162,10 @@ class CheckpointedWatcher:
     def _load_some(self, record: Record, compressor: Compressor) -> bool:
         objects = self._cache.objects
         rows = record.read(after=next(reversed(objects), None))
-        for key, uid, version, digest, body in rows:
-            version = None if key in self._unconfirmed else version
-            if self._is_secret:
-                is_transformed = self._transform is not None
-                objects[key] = secrets.Redacted(uid, version, body, is_transformed=is_transformed)
-            else:
-                objects[key] = Entry(uid, version, body, digest=digest)
-            compressor.add(objects[key], len(objects))
+        for row in rows:
+            version = None if row.key in self._unconfirmed else row.version
+            objects[row.key] = entry = self._rows.entry(row, version)
+            compressor.add(entry, len(objects))
         return bool(rows)
 
     # Recording.
@@ -181,8 +175,7 @@ class CheckpointedWatcher:
             yield from self._save_baseline()  # The event proves that the caller's version works.
         if change.key and change.entry is not None:
             yield from self._save_unconfirmed(change, change.entry)
-            if self._is_secret and self._transform is not None:
-                change.body = secrets.shown_form(self._transform, change.entry)
+            change.body = self._rows.shown(change.entry) or change.body
         yield change
         # In a listing the next change follows at once, and its write does for both.
         if not change.listed:
@@ -199,7 +192,7 @@ class CheckpointedWatcher:
             # A later version has come, so no deletion of the last one is still due.
             state.position, state.deleting, state.deleted = cache.deleting, None, frozenset()
         is_stored = change.type == DELETED and key in cache.objects
-        return self._write(state, () if is_stored else (self._row(key, entry, change.body),))
+        return self._write(state, () if is_stored else (self._rows.row(key, entry, change.body),))
 
     def _save(self) -> Steps[None]:
         """Bring the file up to date with the cache. No event is in hand."""
@@ -214,7 +207,7 @@ class CheckpointedWatcher:
         state, objects = self._state(), iter(self._cache.objects.items())
 
         def store_some() -> bool:
-            rows = [self._row(key, entry) for key, entry in itertools.islice(objects, _BATCH)]
+            rows = [self._rows.row(key, entry) for key, entry in itertools.islice(objects, _BATCH)]
             return record.write(state, rows, None) and bool(rows)
 
         yield from on_disk(record.clear)  # Of an earlier attempt.
@@ -253,19 +246,6 @@ class CheckpointedWatcher:
             frozenset(deleted),
             self._unconfirmed.copy(),
         )
-
-    def _row(self, key: str, entry: Entry, body: bytes | None = None) -> Row:
-        if not self._is_secret:
-            return Row(key, entry.uid, entry.version, entry.digest, body or entry.body())
-        # Without the digest, by which a short value could be guessed.
-        stored = secrets.stored_form(entry, self._transform is not None)
-        return Row(key, entry.uid, entry.version, None, stored)
-
-    def _transform_object(self, document: secrets.Document) -> secrets.Document:
-        assert self._transform is not None
-        if self._is_secret:
-            return secrets.transform_to_pair(self._transform, document)
-        return self._transform(document)
 
 
 def _cache_of(state: State) -> Cache:

@@ -43,6 +43,7 @@ class _WithDisk:
         return bool(self._connection.stopped)
 
     def stop(self) -> None:
+        self.abandon()
         self._connection.stop()
 
     def confirm(self) -> None:
@@ -51,9 +52,9 @@ class _WithDisk:
             watcher.confirm()
 
     def abandon(self) -> None:
-        """The caller's loop never will, so the next stream need not wait until it is closed."""
+        """No more events will come, so another stream may take over before these are closed."""
         for watcher in self._watchers:
-            watcher.is_abandoned = True
+            watcher.is_over = True
 
     def _close_files(self) -> None:
         with ExitStack() as stack:

@@ -47,11 +47,11 @@ class ResilientWatch(BaseWatch):
         connection: Performer,
         present: Callable[[Any], Any],
     ) -> _Self:
-        self._track(connection)
         if self._options.checkpoint is None:
+            self._track(connection)
             events = drive(steps, connection, present)
         else:
-            disk = AsyncioDisk(connection, streams)
+            self._track(disk := AsyncioDisk(connection, streams))
             events = drive(steps, disk, present, disk.confirm)
             weakref.finalize(events, disk.abandon)  # After a `break`, asyncio closes it only later.
         self._held, self._latest = events, weakref.ref(events)

@@ -1,7 +1,4 @@
-"""Kills a program with a checkpoint again and again, and checks the joined output of its runs.
-
-python -m tests.checkpoint.kills [KILLS [SEED]]
-"""
+"""Kills a program with a checkpoint again and again, and checks the joined output of its runs."""
 
 import asyncio
 import collections
@@ -37,7 +34,7 @@ _BODY_SECONDS = 0.002  # So that many a kill finds an event in hand.
 def processes():
     """Each is forked from one that has only done the imports, which take most of a start."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__spec__.name, f"{ASYNC_PACKAGES[0]}.client"])
+    context.set_forkserver_preload([__name__, f"{ASYNC_PACKAGES[0]}.client"])
     return context
 
 
@@ -233,7 +230,3 @@ def main(kills=200, seed=1):
     fold = trial.fold
     print(f"{kills} kills, {fold.events} events, {fold.repeats} repeats; the fold is the server's")
     print(", ".join(f"{count} {name}" for name, count in trial.moments.items()))
-
-
-if __name__ == "__main__":
-    importlib.import_module(__spec__.name).main(*map(int, sys.argv[1:]))

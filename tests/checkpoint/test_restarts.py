@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import importlib
+import itertools
 import time
 
 import pytest
@@ -11,11 +12,14 @@ from kubernetes.client import CoreV1Api
 
 from resilient_watch import ResilientWatch, aio
 from resilient_watch._cache.checkpoint.record import Record
-from resilient_watch._stream.checkpointed import CheckpointedWatcher
+from resilient_watch._stream.rows import Rows
 from tests.checkpoint.program import BREAK, Crash, Program, brief, crash
+from tests.checkpoint.test_format import item, serve
+from tests.support.model import line
 from tests.support.objects import config_map
 from tests.support.observers import ASYNC_PACKAGES
 from tests.support.relay import Relay
+from tests.support.scripted import ScriptedServer
 
 WATCH_ONLY = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["watch"]}]
 
@@ -160,12 +164,10 @@ def test_an_object_of_a_quiet_baseline_is_missed_when_it_goes(on_fake, start):
 
 def test_a_baseline_that_was_half_stored_is_taken_again(on_fake, monkeypatch):
     version = on_fake.put("a", "b", "c")
-    row = CheckpointedWatcher._row
+    row = Rows.row
     with monkeypatch.context() as patch, pytest.raises(Crash):
         patch.setattr("resilient_watch._stream.checkpointed._BATCH", 1)
-        patch.setattr(
-            CheckpointedWatcher, "_row", lambda *a: crash(a) if a[1][-1] == "c" else row(*a)
-        )
+        patch.setattr(Rows, "row", lambda *a: crash(a) if a[1][-1] == "c" else row(*a))
         on_fake.take(1, resource_version=version)
     on_fake.delete("c")
     assert on_fake.drain() == ["DELETED c 1"]
@@ -316,3 +318,48 @@ def test_asyncio_can_stream_again_straight_after_a_break_or_a_cancellation(on_fa
 
     assert asyncio.run(main()) == ["ADDED a 1"] * 4 + ["ADDED b 1"]
     assert on_fake.drain() == []
+
+
+def test_a_stream_that_was_stopped_need_not_be_closed_before_the_next(on_fake):
+    on_fake.put("a", "b")
+    watch = ResilientWatch(checkpoint=on_fake.path)
+    events = watch.stream(on_fake.function(CoreV1Api(on_fake.cluster.client())))
+    next(events)
+    watch.stop()
+    assert on_fake.drain() == ["ADDED a 1", "ADDED b 1"]
+    assert list(events) == []
+    assert on_fake.drain() == []
+
+
+def test_deletions_that_share_a_version_are_neither_lost_nor_repeated(path):
+    with ScriptedServer() as server:
+        function = serve(server, "ConfigMap", "10", ["a", "b", "c"])
+        gone = [item("ConfigMap", name) for name in "abc"]
+        for obj in gone:
+            obj["metadata"]["resourceVersion"] = "11"
+
+        def watch(exchange):
+            due = gone if exchange.query["resourceVersion"] == "10" else []
+            end = line("ADDED", item("ConfigMap", "end"))
+            exchange.stream(*(line("DELETED", obj) for obj in due), end)
+
+        def take(count):
+            events = ResilientWatch(checkpoint=path).stream(function, "default")
+            return [brief(event)[:-5] for event in itertools.islice(events, count)]
+
+        server.rules.insert(0, [lambda exchange: exchange.is_watch, watch, 100])
+        assert take(5)[3:] == ["DELETED a", "DELETED b"]
+        serve(server, "ConfigMap", "12", ["end"])
+        server.rules.insert(0, [lambda exchange: exchange.is_watch, watch, 100])
+        assert take(3) == ["DELETED b", "DELETED c", "ADDED end"]
+        assert take(1) == ["ADDED end"]
+
+
+def test_a_transform_may_drop_everything(on_fake):
+    on_fake.put("a", "b")
+    function = on_fake.function(CoreV1Api(on_fake.cluster.client()))
+    for expected in ("ADDED", "DELETED"):
+        watch = ResilientWatch(checkpoint=on_fake.path, transform=lambda obj: {})
+        event = next(watch.stream(function, deserialize=False))
+        assert (event["type"], event["object"]) == (expected, {})
+        on_fake.delete("a" if expected == "ADDED" else "b")

@@ -77,11 +77,14 @@ class File:
             file._users += 1
         return file
 
-    def close(self) -> None:
+    def close(self, release: Callable[[], None] | None = None) -> None:
+        """`release` gives up the user's claim, if it has one."""
         # At exit, a frozen thread may hold the lock. All is recorded in any case.
         if self._is_inherited or sys.is_finalizing():
             return
         with self.lock:
+            if release is not None:
+                release()
             self._users -= 1
             if not self._users:
                 self._disconnect()

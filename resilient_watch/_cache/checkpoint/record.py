@@ -68,6 +68,7 @@ class Record:
         return self._file.transact(lambda database: self._claim(database, server))
 
     def release(self) -> None:
+        """For `File.close`, which holds the lock."""
         if self._is_ours:
             del self._file.claims[self._name]
 
