@@ -74,7 +74,8 @@ class DemoWatcher:
             if deleted:
                 del self.pods[name]
             marks = "  (repeat)" * repeat + "  (inferred)" * ("inferred" in event)
-            text = f"{event['type']:<8}  {name}  {pod.status.phase}{marks}"
+            phase = "Terminating" if pod.metadata.deletion_timestamp else pod.status.phase
+            text = f"{event['type']:<8}  {name}  {phase}{marks}"
             self._log.append(Cell(text, EVENT_STYLES[event["type"]]))
             self._changed.notify()
 

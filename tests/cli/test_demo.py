@@ -23,7 +23,7 @@ def test_both_watches_survive_and_only_the_stock_one_misses_the_deletion(start):
     assert "DIFFERS from the server\nhas web-1, web-2, web-3, web-4\n" in stock
     assert "missed the deletion of web-2, web-3\nrepeated events: 2" in stock
     assert "DELETED   web-2  Running  (inferred)" in ours
-    assert "DELETED   web-3  Running\nADDED     web-4  Pending" in ours
+    assert "DELETED   web-3  Terminating\nADDED     web-4  Pending" in ours
     assert "MATCHES the server\nhas web-1, web-4\nrepeated events: 0" in ours
     assert command.err.text == ""
     assert max(map(len, command.out.lines)) <= 80
