@@ -1,6 +1,7 @@
 """The controller's own requests, each of which ends by its deadline whatever the network does."""
 
 import contextlib
+import os
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -32,6 +33,7 @@ class RestClient:
         self.driver, self.api_client = driver, api_client
         self._idle: deque[Link] = deque()
         self._closed = False
+        self._process = os.getpid()
 
     async def run(self, steps: Steps[None], waker: Waker) -> None:
         """Run a machine whose steps are `Request` and `Wait`."""
@@ -46,6 +48,8 @@ class RestClient:
 
     async def exchange(self, send: Send[T], seconds: float | None) -> T:
         """Any failure is a `RequestError`. Only a 401 is tried again, once."""
+        if self._process != os.getpid():  # A forked child must not use its parent's connections.
+            self._idle, self._process = deque(), os.getpid()
         try:
             link = self._idle.pop()
         except IndexError:

@@ -1,9 +1,11 @@
 """The driver for blocking code. Its coroutines block where asyncio's would suspend."""
 
+import contextvars
 import io
 import threading
+import weakref
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Future
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import urllib3
@@ -69,11 +71,16 @@ class Body:
 
 
 class Link:
+    """Socket timeouts bound neither DNS, nor a credential plugin, nor an answer that trickles.
+
+    So requests run on the link's own thread, which the caller is free to leave.
+    """
+
     def __init__(self, api_client: Any) -> None:
-        self._canceller = SocketCanceller()
-        self._session = Session(api_client, self._canceller)
-        self._result: Future[Any] = Future()
-        self._result.set_result(None)
+        self._session = Session(api_client, SocketCanceller())
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread = threads.start_thread(_serve, self._jobs, self._session)
+        self._end = weakref.finalize(self, self._jobs.put, None)
 
     def rest_client(self) -> Any:
         return self._session.rest_client()
@@ -82,20 +89,24 @@ class Link:
         return seconds, seconds  # Older clients ignore a lone float.
 
     async def within(self, seconds: float | None, work: Coroutine[Any, Any, T]) -> T:
-        result: Future[T] = Future()
+        outcomes: SimpleQueue[tuple[Any, BaseException | None]] = SimpleQueue()
+        context = contextvars.copy_context()
 
-        def run() -> None:
+        def job() -> None:
             try:
-                result.set_result(complete(work))
+                outcomes.put((context.run(complete, work), None))
             except BaseException as error:
-                result.set_exception(error)
+                outcomes.put((None, error))
 
-        self._result = result
-        # Socket timeouts bound neither DNS, nor a credential plugin, nor an answer that trickles.
-        threads.start_thread(run).join(seconds)
-        if seconds is not None and not result.done():
-            raise RequestError(timed_out(Silence, seconds), timed_out=True)
-        return result.result()
+        self._jobs.put(job)
+        result: T
+        try:
+            result, error = outcomes.get(timeout=seconds and min(seconds, threading.TIMEOUT_MAX))
+        except Empty:
+            raise RequestError(timed_out(Silence, seconds or 0), timed_out=True) from None
+        if error is not None:
+            raise error
+        return result
 
     async def read(self, response: Any) -> tuple[Any, bytes]:
         """The raw body can be read only once, so the caller gets a response that replays it."""
@@ -115,12 +126,16 @@ class Link:
         self._session.close()
 
     async def close(self) -> None:
-        if not self._result.done():
-            self._canceller.cancel()
-        self._result.add_done_callback(self._close)
+        self._session.canceller.cancel()
+        self._end()
+        threads.join(self._thread, 0.05)
 
-    def _close(self, _: object) -> None:
-        self._session.close()
+
+def _serve(jobs: "SimpleQueue[Callable[[], None] | None]", session: Session) -> None:
+    while (job := jobs.get()) is not None:
+        job()
+        del job  # It holds the link, which ends this thread when it is collected.
+    session.close()
 
 
 class Threads:

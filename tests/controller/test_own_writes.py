@@ -1,6 +1,7 @@
 """`controller.client`, and the wait for the writes that a call makes through it."""
 
 import json
+import multiprocessing
 import time
 
 import pytest
@@ -372,6 +373,17 @@ async def test_the_client_has_the_informers_credentials_and_raises_the_packages_
     assert (raised.value.status, len(fake.requests)) == (401, 3)
     await do(controller.client.close())
     assert (await do(listing("default"))).items == []
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_uses_the_client_on_a_connection_of_its_own(fake):
+    v1 = CoreV1Api(Controller(config_maps(fake), Recorder()).client)
+    v1.read_namespace("default")
+    fork = multiprocessing.get_context("fork")
+    (child := fork.Process(target=v1.read_namespace, args=["default"], daemon=True)).start()
+    child.join(20)
+    assert (child.exitcode, v1.read_namespace("default").metadata.name) == (0, "default")
+    v1.api_client.close()
 
 
 def test_the_controller_closes_its_client(fake):
