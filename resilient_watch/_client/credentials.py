@@ -61,8 +61,10 @@ def _auth_settings(configuration: Any, login: _Login) -> Any:
 class Reason(str):
     """Prints with the advice, but still equals the reason that programs compare with."""
 
+    advice = _ADVICE
+
     def __str__(self) -> str:
-        return f"{super().__str__()}. {_ADVICE}"
+        return f"{super().__str__()}. {self.advice}"
 
 
 def advise(error: BaseException, configuration: Any) -> None:

@@ -42,6 +42,13 @@ def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Except
     return error
 
 
+def name_missing_resource(error: Any, query: str) -> None:
+    """The server's 404 for a collection says neither which it is, nor what usually causes that."""
+    if _is_api_exception(error) and error.status == 404:
+        error.reason = Reason(error.reason or "Not Found")
+        error.reason.advice = f"The server has no resource for {query}; is its CRD installed?"
+
+
 def summary(error: BaseException) -> str:
     """One printable line, without the headers or the body of a response."""
     failure = classify(error, ()) if isinstance(error, Exception) else None

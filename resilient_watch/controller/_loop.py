@@ -16,9 +16,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._client.errors import classify
 from .._protocol.config import Backoff
-from .._protocol.errors import RequestError
 from .._protocol.status import combine
 from .._protocol.steps import Steps
 from ..informer._handle import InformerHandle
@@ -192,7 +190,7 @@ class ControlLoop:
                 break
         if not about["name"]:
             raise ValueError(f"record_event takes an object with a name, not {type(obj).__name__}")
-        return {name: value for name, value in about.items() if value}
+        return {name: str(value) for name, value in about.items() if value}
 
     @property
     def status(self) -> ControllerStatus:
@@ -311,9 +309,11 @@ class ControlLoop:
         return key in self._enqueued_early or self.primary.latest(key) is not None
 
     def _check_parts(self) -> None:
-        for source in self._sources():
-            if source.handle.ended:  # Its cache would only grow staler.
-                raise _why_ended(source.handle)
+        for handle in (source.handle for source in self._sources()):
+            if handle.ended:  # Its cache would only grow staler.
+                raise handle.error or RuntimeError(
+                    f"the informer of {handle.name} was stopped before its controller"
+                )
         if self._member is not None and self._member.error is not None:
             raise self._member.error
 
@@ -359,17 +359,6 @@ class ControlLoop:
         if on_answer is not None:
             on_answer(answer)
         return answer
-
-
-def _why_ended(handle: InformerHandle[Any]) -> Exception:
-    error: Any = handle.error
-    if error is None:
-        return RuntimeError(f"the informer of {handle.name} was stopped before its controller")
-    failure = classify(error, ())
-    if isinstance(failure, RequestError) and failure.code == 404 and "CRD" not in str(error.reason):
-        error.reason = f"{handle.name} found no such resource; is its CRD installed?"
-    result: Exception = error
-    return result
 
 
 def shard_of(key: str, count: int) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 
 from .._cache.cache import ADDED, MODIFIED, SYNCED, Change
 from .._cache.compression import Entry
-from .._client.errors import summary
+from .._client.errors import name_missing_resource, summary
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
 from .._protocol.status import Status
@@ -141,6 +141,7 @@ class SharedInformer:
     def close(self, error: Exception | None = None) -> None:
         """End it, without waiting for its runners. Only the first reason counts."""
         if error is not None and not self.closed:
+            name_missing_resource(error, self.name)
             logger.error("%s has stopped: %s", self.name, summary(error))
         with self.lock:
             if not self.closed:

@@ -211,12 +211,13 @@ async def test_a_live_change_goes_before_the_first_listing(rig, fake):
 
 
 @both_drivers
-async def test_a_missing_crd_is_named(rig, real):
+async def test_a_missing_crd_is_named(rig, real, caplog):
     listing = rig.client.CustomObjectsApi(rig.api(real)).list_cluster_custom_object
     informer = rig.Informer(listing, "example.com", "v1", "banjos")
     with pytest.raises(rig.client.ApiException, match=r"banjos.*is its CRD installed\?") as raised:
         await do(rig.controller(informer, Log().reconcile).run())
-    assert raised.value.status == 404
+    assert (raised.value.status, raised.value.reason) == (404, "Not Found")
+    assert "'banjos'); is its CRD installed?" in caplog.text
 
 
 @both_drivers
