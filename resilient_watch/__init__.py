@@ -29,7 +29,8 @@ else:
     # These need the blocking client, whose import takes a second or more. The command's `--help`
     # and programs on `kubernetes_asyncio` have no use for it.
     def __getattr__(name):
-        for home in ("informer", "watch", "controller") if name in __all__ else ():
+        homes = ["watch"] if name == "ResilientWatch" else ["informer", "controller"]
+        for home in homes if name in __all__ else ():
             if value := getattr(importlib.import_module(f".{home}", __name__), name, None):
                 globals()[name] = value
                 return value

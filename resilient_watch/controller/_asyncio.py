@@ -11,10 +11,10 @@ import aiohttp
 
 from .._protocol.errors import RequestError
 from .._transport.asyncio.session import Session
-from .._transport.asyncio.tasks import Turns
+from .._transport.asyncio.tasks import Turns, resolved
 from .._transport.asyncio.waker import Waker
 from ..informer._asyncio import Informer
-from ._driver import Driver, resolved, timed_out
+from ._driver import Driver, timed_out
 
 T = TypeVar("T")
 
@@ -116,7 +116,8 @@ class Asyncio:
         try:
             return await resolved(function(*args))
         except asyncio.CancelledError as error:
-            if asyncio.current_task() in _cancelled:
+            task = asyncio.current_task()
+            if task in _cancelled or getattr(task, "cancelling", int)():  # Not in Python 3.10.
                 raise
             # It awaited a task that was cancelled, say. That fails one call, and ends no worker.
             raise RuntimeError("the call was cancelled, but not by its controller") from error

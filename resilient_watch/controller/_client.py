@@ -14,7 +14,8 @@ from urllib.parse import parse_qsl, urlencode
 from .._client import compat, credentials
 from .._json import loads
 from .._protocol.errors import RequestError
-from ._driver import Link, resolved
+from .._transport.asyncio.tasks import resolved
+from ._driver import Link
 from ._rest import RestClient
 from ._workers import before_request
 from ._writes import Server

@@ -5,8 +5,9 @@ from collections import deque
 from collections.abc import Callable
 
 from .._cache.cache import ADDED, Change
+from .._transport.asyncio.tasks import resolved
 from ..informer._subscriber import Subscriber
-from ._driver import Driver, Task, resolved
+from ._driver import Driver, Task
 from ._source import Source
 from ._triggers import Route
 

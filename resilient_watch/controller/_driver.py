@@ -6,7 +6,6 @@ end in one step, with no event loop.
 """
 
 import contextvars
-import inspect
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine
@@ -117,11 +116,6 @@ def client_for(driver: Driver, user: str, given: Any, default: Any) -> Any:
 
 def timed_out(kind: type[Exception], seconds: float) -> Exception:
     return kind(f"the API server did not answer within {seconds:.1f} s")
-
-
-async def resolved(value: Any) -> Any:
-    """The result of a client's method, whether that client is blocking or not."""
-    return await value if inspect.isawaitable(value) else value
 
 
 async def run_steps(steps: Steps[T], perform: Callable[[Any], Awaitable[Any]]) -> T:

@@ -92,9 +92,10 @@ class Finalizing:
                 "left the selector could never be deleted; use Finalizer(only=...) instead"
             )
 
-    def concerns(self, old: Entry, new: Entry) -> bool:
-        """Whether an update needs a call, whatever the user's filter says."""
-        return self._phase_or_none(old) != self._phase_or_none(new)
+    def concerns(self, states: list[Entry], documents: list[Any]) -> bool:
+        """Whether an update from one state to the next needs a call, whatever `when` says."""
+        before, after = map(self._phase_or_none, states, documents)
+        return before != after
 
     def forget(self, key: str) -> None:
         self._cleaned.pop(key, None)
@@ -117,8 +118,8 @@ class Finalizing:
         yield from self._move_on(key, entry, phase)
         return _EVENT_SECONDS
 
-    def _phase_of(self, entry: Entry) -> Phase:
-        metadata = dig(loads(entry.body()), "metadata") or {}
+    def _phase_of(self, entry: Entry, document: Any = None) -> Phase:
+        metadata = dig(document or loads(entry.body()), "metadata") or {}
         held = self.name in (metadata.get("finalizers") or ())
         if metadata.get("deletionTimestamp"):
             return Phase.FINALIZING if held else Phase.RELEASED
@@ -126,9 +127,9 @@ class Finalizing:
             return Phase.PROTECTED if held else Phase.UNPROTECTED
         return Phase.FINALIZING if held else Phase.UNMANAGED
 
-    def _phase_or_none(self, entry: Entry) -> Phase | None:
+    def _phase_or_none(self, entry: Entry, document: Any) -> Phase | None:
         try:
-            return self._phase_of(entry)
+            return self._phase_of(entry, document)
         except Exception:  # The call will raise it again, and fail.
             return None
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .._cache.versions import is_after
+from .._transport.asyncio.tasks import resolved
 from ..informer._handle import InformerHandle
 from ..informer._store import Key
-from ._driver import resolved, until
+from ._driver import until
 from ._loop import ControlLoop
 from ._own_writes import reached
 from ._source import Source

@@ -6,6 +6,7 @@ Invariants:
 - `stop` takes no lock, so a signal handler can use it.
 """
 
+import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
 
@@ -91,7 +92,7 @@ class Manager:
         try:
             try:
                 await self._work()
-            except BaseException:  # The event loop is shutting down.
+            except asyncio.CancelledError:  # The event loop is shutting down.
                 self.abort()
             await self._wind_down()
         finally:

@@ -183,8 +183,8 @@ class OwnWrites:
 def cause_of(change: Change, *, content: bool, deletion: bool) -> Cause:
     """The writes that could have made a change, in the form that `expect` returns them.
 
-    `content` says that more than metadata and status changed, and `deletion` that the object went
-    or began to. A change that was merged or listed may hide several writes, so it is nobody's own.
+    `content` says that more than metadata and status changed, and `deletion` that a deletion could
+    cause it. A change that was merged or listed may hide several writes, so it is nobody's own.
     """
     if change.entry is None or change.listed or change.position is None:
         return ()

@@ -13,7 +13,8 @@ from .._client.query import sending_through
 from .._json import loads
 from .._protocol.errors import RequestError
 from .._protocol.steps import Steps
-from ._driver import Driver, Link, Waker, resolved, run_steps
+from .._transport.asyncio.tasks import resolved
+from ._driver import Driver, Link, Waker, run_steps
 from ._steps import Request
 
 T = TypeVar("T")

@@ -55,6 +55,7 @@ class Filter:
     def __init__(self, informer: InformerHandle[Any], when: When | None) -> None:
         if when is not None:
             require_function("when", when, "old", "new")
+        self.active = when is not None
         self._when = when
         self._decode = informer.decode
 
@@ -83,9 +84,9 @@ class PrimaryRoute:
         if not _is_update(change):
             cause = cause_of(change, content=True, deletion=change.type == DELETED)
             return self._add(change.key, Trigger.NEW_OBJECT, cause)
-        states = _states(change)
-        old, new = (loads(entry.body()) for entry in states)
-        if _starts_deletion(old, new) or (self._finalizing and self._finalizing.concerns(*states)):
+        states, finalizing = _states(change), self._finalizing
+        old, new = documents = _documents(states)
+        if _starts_deletion(old, new) or (finalizing and finalizing.concerns(states, documents)):
             self._add(change.key, Trigger.CHANGE, ())
         elif self._wanted.passes(change, old, new):
             content, metadata = _what_changed(old, new)
@@ -116,14 +117,12 @@ class RelatedRoute:
         self._unmapped: dict[str, list[Entry]] = {}
 
     def dispatch(self, change: Change, listing: bool) -> None:
-        states, deletion = _states(change), change.type == DELETED
-        if _is_update(change):
-            old, new = (loads(entry.body()) for entry in states)
-            if not self._wanted.passes(change, old, new):
-                return
-            deletion = _starts_deletion(old, new)
+        states, wanted = _states(change), self._wanted
+        if wanted.active and _is_update(change) and not wanted.passes(change, *_documents(states)):
+            return
         trigger = Trigger.LISTING if listing else Trigger.CHANGE
-        cause = cause_of(change, content=False, deletion=deletion)
+        # Whatever happens to an object that a call has deleted follows from that deletion.
+        cause = cause_of(change, content=False, deletion=True)
         # Whom it concerned before must hear of it too.
         failed, error = self._map(change.key, states, trigger, cause)
         if error is None:
@@ -218,6 +217,10 @@ def _is_update(change: Change) -> bool:
 def _states(change: Change) -> list[Entry]:
     entries = (change.old, change.entry) if _is_update(change) else (change.entry,)
     return [entry for entry in entries if entry is not None]
+
+
+def _documents(states: list[Entry]) -> list[Any]:
+    return [loads(entry.body()) for entry in states]
 
 
 def _starts_deletion(old: Any, new: Any) -> bool:

@@ -88,21 +88,16 @@ def test_no_two_terms_overlap_and_a_leader_is_found():
         ElectionHistory(seed).run()
 
 
-@pytest.mark.parametrize("bug", QUEUE_BUGS)
-def test_the_simulation_catches_a_queue_that(bug, monkeypatch):
-    old, new, complaint = QUEUE_BUGS[bug]
-    module = mutant(_queue, old, new, monkeypatch)
-    monkeypatch.setattr("tests.controller.simulation.Trigger", module.Trigger)
-    with pytest.raises(AssertionError, match=complaint):
-        for seed in range(200):
-            QueueHistory(seed, module.WorkQueue).run()
-
-
-@pytest.mark.parametrize("bug", ELECTOR_BUGS)
-def test_the_simulation_catches_an_elector_that(bug, monkeypatch):
-    old, new, complaint = ELECTOR_BUGS[bug]
-    module = mutant(_elector, old, new, monkeypatch)
-    monkeypatch.setattr("tests.controller.simulation.LeadershipLost", module.LeadershipLost)
+@pytest.mark.parametrize("bug", [*QUEUE_BUGS, *ELECTOR_BUGS])
+def test_the_simulation_catches_code_that(bug, monkeypatch):
+    module, history, machine, shared = (
+        (_queue, QueueHistory, "WorkQueue", "Trigger")
+        if bug in QUEUE_BUGS
+        else (_elector, ElectionHistory, "LeaderElector", "LeadershipLost")
+    )
+    old, new, complaint = (QUEUE_BUGS | ELECTOR_BUGS)[bug]
+    planted = vars(mutant(module, old, new, monkeypatch))
+    monkeypatch.setattr(f"tests.controller.simulation.{shared}", planted[shared])
     with pytest.raises(AssertionError, match=complaint):
         for seed in range(500):
-            ElectionHistory(seed, module.LeaderElector).run()
+            history(seed, planted[machine]).run()
