@@ -9,8 +9,7 @@ from kubernetes.watch import Watch
 
 from ._client.decoding import Event
 from ._protocol.steps import Steps
-from ._stream.blocking import SharedConnection
-from ._stream.disk import BlockingDisk
+from ._stream.blocking import BlockingDisk, SharedConnection
 from ._stream.stream import Stream
 from ._stream.watch import BaseWatch
 from ._transport.blocking.connection import Connection

@@ -1,6 +1,7 @@
-"""Connects an asyncio shared stream to its shared informer."""
+"""Connects an asyncio stream to its shared informer, or to its checkpoint."""
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 from .._client.query import Query
@@ -9,6 +10,7 @@ from .._transport.asyncio.connection import Connection
 from .._transport.asyncio.waker import Waker
 from ..informer._asyncio import Runner
 from ..informer._queue import SubscriberQueue
+from .disk import DiskWork, WithDisk
 from .registry import Join, Registry
 
 _registry = Registry(Runner)
@@ -40,3 +42,28 @@ class SharedConnection(Connection):
         await super().close()
         if runner := _registry.leave(self._queue):
             await runner.stop()
+
+
+class AsyncioDisk(WithDisk):
+    """Each method may be cancelled, and then called again to go on."""
+
+    _working: "asyncio.Future[None] | None" = None
+    _closing: "asyncio.Future[None] | None" = None
+
+    async def perform(self, step: Any, again: bool = False) -> Any:
+        if step.__class__ is not DiskWork:
+            return await self._connection.perform(step, again)
+        self._working = self._working or _in_thread(step.run)
+        await asyncio.shield(self._working)
+        self._working = None
+
+    async def close(self) -> None:
+        await self._connection.close()
+        if self._working is not None:
+            await asyncio.shield(self._working)
+        self._closing = self._closing or _in_thread(self._close_files)
+        await asyncio.shield(self._closing)
+
+
+def _in_thread(function: Callable[[], None]) -> "asyncio.Future[None]":
+    return asyncio.get_running_loop().run_in_executor(None, function)

@@ -1,4 +1,4 @@
-"""Connects a blocking shared stream to its shared informer."""
+"""Connects a blocking stream to its shared informer, or to its checkpoint."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from .._transport.blocking.connection import Connection
 from .._transport.blocking.waker import Waker
 from ..informer._blocking import Runner
 from ..informer._queue import SubscriberQueue
+from .disk import DiskWork, WithDisk
 from .registry import Join, Registry
 
 _registry = Registry(Runner)
@@ -39,3 +40,14 @@ class SharedConnection(Connection):
         super().close()
         if runner := _registry.leave(self._queue):
             runner.stop()
+
+
+class BlockingDisk(WithDisk):
+    def perform(self, step: Any) -> Any:
+        return step.run() if step.__class__ is DiskWork else self._connection.perform(step)
+
+    def close(self) -> None:
+        try:
+            self._connection.close()
+        finally:
+            self._close_files()

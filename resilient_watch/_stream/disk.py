@@ -1,6 +1,5 @@
-"""Carries out the slow work on a checkpoint file, so that asyncio can keep it off the loop."""
+"""The slow work on a checkpoint file is a step, so that asyncio can keep it off the loop."""
 
-import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
@@ -31,7 +30,7 @@ def on_disk(function: Callable[[], T]) -> Steps[T]:
     return result.result()
 
 
-class _WithDisk:
+class WithDisk:
     """Adds `DiskWork` to the connection of one loop, and closes that loop's checkpoints."""
 
     def __init__(self, connection: Any, streams: list[Stream]) -> None:
@@ -60,39 +59,3 @@ class _WithDisk:
         with ExitStack() as stack:
             for watcher in self._watchers:
                 stack.callback(watcher.close)
-
-
-class BlockingDisk(_WithDisk):
-    def perform(self, step: Any) -> Any:
-        return step.run() if step.__class__ is DiskWork else self._connection.perform(step)
-
-    def close(self) -> None:
-        try:
-            self._connection.close()
-        finally:
-            self._close_files()
-
-
-class AsyncioDisk(_WithDisk):
-    """Each method may be cancelled, and then called again to go on."""
-
-    _working: "asyncio.Future[None] | None" = None
-    _closing: "asyncio.Future[None] | None" = None
-
-    async def perform(self, step: Any, again: bool = False) -> Any:
-        if step.__class__ is not DiskWork:
-            return await self._connection.perform(step, again)
-        self._working = self._working or _in_thread(step.run)
-        await asyncio.shield(self._working)
-        self._working = None
-
-    async def close(self) -> None:
-        await self._connection.close()
-        if self._working is not None:
-            await asyncio.shield(self._working)
-        self._closing = self._closing or _in_thread(self._close_files)
-        await asyncio.shield(self._closing)
-
-
-def _in_thread(function: Callable[[], None]) -> "asyncio.Future[None]":
-    return asyncio.get_running_loop().run_in_executor(None, function)

@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, TypeVar
 
 from .._protocol.steps import Steps
-from .._stream.asyncio import SharedConnection
-from .._stream.disk import AsyncioDisk
+from .._stream.asyncio import AsyncioDisk, SharedConnection
 from .._stream.stream import Stream
 from .._stream.watch import BaseWatch
 from .._transport.asyncio.connection import Connection

@@ -34,7 +34,8 @@ _BODY_SECONDS = 0.002  # So that many a kill finds an event in hand.
 def processes():
     """Each is forked from one that has only done the imports, which take most of a start."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, f"{ASYNC_PACKAGES[0]}.client"])
+    ours = ["resilient_watch._stream.checkpointed", "resilient_watch.cli._follow"]
+    context.set_forkserver_preload([__name__, *ours, f"{ASYNC_PACKAGES[0]}.config"])
     return context
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 
 import pytest
 import trustme
+from kubernetes import config
 from kubernetes.client import CoreV1Api
 
 from resilient_watch import CheckpointError, ResilientWatch, aio
@@ -56,10 +57,6 @@ def in_another_process(function, *args):
 
 def other_program(kubeconfig, namespace, path, count, limit=None, user=None):
     """Returns its events, and its error if it has one."""
-    from kubernetes import config
-
-    import resilient_watch._stream.checkpointed  # noqa: F401  Another user may not read it.
-
     function = CoreV1Api(config.new_client_from_config(kubeconfig)).list_namespaced_config_map
     if limit:
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
