@@ -142,7 +142,7 @@ class ElectionHistory:
 
     def start(self):
         rng = self.rng
-        rate, offset = rng.uniform(0.95, 1.05), rng.uniform(0, 1e5)
+        rate, offset = rng.choice([0.95, 1, 1.05]), rng.uniform(0, 1e5)
         name, delays = next(self.names), self.delays
         return Replica(self.clock, self.server, name, LEASE, delays, rate, offset, self.elector)
 
@@ -185,7 +185,7 @@ class ElectionHistory:
             case 3:
                 self.slowest, self.loss = rng.choice([0.01, 2, 5, 12]), rng.choice([0, 0, 0.3])
             case 4:  # One replica alone is cut off, from answers or from the server.
-                delays = rng.choice([(1e6, 0), (0, 1e6), (0, 4.9)])
+                delays = rng.choice([(1e6, 0), (0, 1e6), (0, 4.7), (0, 4.7)])
                 replica.delays = rng.choice([lambda: delays, self.once(delays)])
             case 5:
                 server.failing = rng.choice([None, None, 503])

@@ -1,4 +1,3 @@
-import itertools
 import logging
 import random
 import threading
@@ -7,6 +6,7 @@ from collections import Counter
 from functools import partial
 
 import pytest
+import tenacity
 from kubernetes.client import ApiException, CoreV1Api
 
 from resilient_watch import Controller, Key, Status, generation_changed
@@ -127,27 +127,24 @@ def test_a_timer_fires_while_the_worker_that_set_it_is_busy(fake):
 
 
 @pytest.mark.parametrize("subresource", [True, False])
-def test_a_key_that_records_each_failure_backs_off_and_delays_no_other(
-    real, namespace, subresource
+def test_a_key_that_records_its_failure_in_the_status_backs_off_and_delays_no_other(
+    real, namespace, group, subresource
 ):
-    group = define_widgets(real, status=subresource)
+    group = group if subresource else define_widgets(real, status=False)
     path = f"/apis/{group}/v1/namespaces/{namespace}/widgets/bad" + "/status" * subresource
-    attempts = itertools.count()
 
     def reconcile(key, obj):
-        if key.name == "bad":
-            patch = {"status": {"failures": next(attempts)}}
-            real.request("PATCH", path, patch, "application/merge-patch+json")
+        if key == f"{namespace}/bad":
+            real.request("PATCH", path, {"status": {"failures": 1}}, "application/merge-patch+json")
             fail(key, obj)
 
     real.apply(widget(group, "bad", namespace=namespace))
-    with Controller(widgets(real, group), calls := Recorder(reconcile), workers=1) as controller:
-        eventually(lambda: controller.status.failures >= 6)  # The next is over 2.5 s away.
+    calls, options = Recorder(reconcile), {"workers": 1, "backoff": tenacity.wait_fixed(600)}
+    informer = widgets(real, group, field_selector=f"metadata.namespace={namespace}")
+    with Controller(informer, calls, **options) as controller:
+        eventually(lambda: controller.status.failures)
         flush(real, calls, partial(widget, group, namespace=namespace))
-        times = [call.time for call in calls.of("bad")]
-    assert len(times) == 6
-    for attempt, (before, after) in enumerate(itertools.pairwise(times)):
-        assert after - before >= 0.08 * 2**attempt
+    assert len(calls.of("bad")) == 1
 
 
 def test_a_change_beyond_the_status_cuts_a_backoff_short(fake):

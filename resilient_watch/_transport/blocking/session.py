@@ -43,7 +43,8 @@ class Session(BaseSession):
         if isinstance(self._manager, urllib3.PoolManager):
             self._choose_pool(url)
         response = self._manager.request(method, url, **options | {"retries": _ONE_TRY})
-        return response if 200 <= response.status < 300 else read_error(response)
+        is_read = options.get("preload_content")  # As for an ordinary call of an older client.
+        return response if is_read or 200 <= response.status < 300 else read_error(response)
 
     def _choose_pool(self, url: str) -> None:
         if self._configuration.cert_file:  # A refresh hook may have put a new one in place.
