@@ -96,7 +96,7 @@ class RetryLoop:
             # A page leaves room for the next, which is never held back but may fail.
             if (pause := policy.throttle(self.clock(), 2 if target == "list" else 1)) > 0:
                 yield self.wait(pause)
-            is_first = not (read_timeout or self.streamed or policy.failures or policy.setbacks)
+            is_first = not (read_timeout or self.streamed or policy.failures or policy.restarts)
             if self.clock() >= self.deadline and not is_first:
                 raise Finished
         self.streamed |= bool(read_timeout)

@@ -33,7 +33,7 @@ class RetryPolicy:
         self._requests: deque[float] = deque(maxlen=_BURST)
         self.failure: Exception | None = None  # Since the last accepted watch.
         self.failures = 0  # Since the last watch that proved to work.
-        self.setbacks = 0  # 410s and empty watches since then: no errors, but they back off.
+        self.restarts = 0  # 410s and empty watches since then: no errors, but they back off.
         self._first_failure = self._slept = 0.0
         self._outage: float | None = None  # When the outage that is being logged began.
         self._logged = 0.0
@@ -66,17 +66,17 @@ class RetryPolicy:
             self._stats.contact = now
             return
         self._accepted = self._permanent_since = self._stats.on_trial_since = None
-        self.failures = self.setbacks = 0
+        self.failures = self.restarts = 0
         self._flapping = False
         self._recovered(now)
 
-    def setback(self, now: float, error: Exception) -> float:
+    def pause_before_restart(self, now: float, error: Exception) -> float:
         """History was lost, or a watch closed at once. Returns the seconds to wait."""
         self._close(now)
-        self.setbacks += 1
-        if self.setbacks == 1:
+        self.restarts += 1
+        if self.restarts == 1:
             return 0.0
-        return self._backoff(retry_state(self.setbacks, now, now, error))
+        return self._backoff(retry_state(self.restarts, now, now, error))
 
     def failed(self, failure: RequestError, now: float) -> float | None:
         """Returns the seconds to wait, or None if the error is to be raised."""

@@ -158,7 +158,7 @@ class Watcher:
             self._lose_history(failure)
         self.request.close()
         self.phase = self._next_phase()
-        yield self.loop.wait(self.loop.policy.setback(self._clock(), failure.error))
+        yield self.loop.wait(self.loop.policy.pause_before_restart(self._clock(), failure.error))
 
     def _lose_history(self, failure: RequestError | None = None) -> None:
         """No watch can bring what the cache lacks, so the next phase is LIST."""
@@ -191,7 +191,7 @@ class Watcher:
         """Whether to watch without a request that only helps, now that it has failed."""
         if failure.code in (0, 401, 502, 503):  # A watch would fare no better.
             return self._lister.is_hopeless
-        tries = self.loop.policy.failures + self.loop.policy.setbacks
+        tries = self.loop.policy.failures + self.loop.policy.restarts
         return failure.permanent or (tries >= _TRIES and not failure.retry_after)
 
     # The phases that list.
@@ -407,7 +407,9 @@ class Watcher:
         # Some proxies answer an expired version in this way, for ever.
         self._count_failed_position()
         self.cache.require(Needs.PROBE)
-        yield self.loop.wait(policy.setback(now, ProtocolError("the watch ended at once")))
+        yield self.loop.wait(
+            policy.pause_before_restart(now, ProtocolError("the watch ended at once"))
+        )
         return False
 
 

@@ -217,4 +217,4 @@ class LogFollower:
 
     def _backoff(self) -> Wait:
         error = ProtocolError("the response ended before the log was known to be over")
-        return self._loop.wait(self._loop.policy.setback(self._loop.clock(), error))
+        return self._loop.wait(self._loop.policy.pause_before_restart(self._loop.clock(), error))
