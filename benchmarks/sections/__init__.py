@@ -14,6 +14,7 @@ NAMES = (
     "logs",
     "cli",
     "namespaces",
+    "restart",
     "memory",
     "checkpoint",
     "scale",

@@ -25,7 +25,8 @@ def read_query(
     take = query.kwargs.pop
     for name in _OVERRIDDEN.split():
         take(name, None)
-    connect_timeout, idle_timeout = _request_timeouts(take("_request_timeout", None))
+    request_timeout = take("_request_timeout", None)
+    connect_timeout, idle_timeout = _request_timeouts(request_timeout)
     initial_events = take("send_initial_events", None)
     version = take("resource_version", None)
     if isinstance(version, bool) or not isinstance(version, str | int | None):
@@ -41,6 +42,7 @@ def read_query(
         lifetime=_number("timeout_seconds", take("timeout_seconds", None)) or None,
         idle_timeout=idle_timeout,
         connect_timeout=connect_timeout,
+        long_watches=request_timeout is None,
         log=_log_arguments(query) if query.is_log else None,
         name=query.name,
         api_error=functools.partial(packages.api_error, query.package),

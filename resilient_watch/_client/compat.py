@@ -9,6 +9,7 @@ import copy
 import functools
 import inspect
 import ssl
+import threading
 import types
 import urllib.request
 import weakref
@@ -193,17 +194,27 @@ def tls_context_of(connector: Any) -> ssl.SSLContext | None:
 
 # asyncio
 
+_per_thread = threading.local()
+
 
 def shorten_reads(transport: Any) -> None:
     """asyncio allocates 256 kB for a read and then shrinks it, which fragments the heap.
 
     A TLS read gives one record anyway. Python 3.10 has that in a layer of its own.
     """
+    import asyncio
+
     tls = getattr(transport, "_ssl_protocol", None)
     layers: Any = getattr(tls, "_sslpipe", tls), getattr(tls, "_transport", transport)
     for layer, size in zip(layers, (16 << 10, 64 << 10), strict=True):
         if hasattr(layer, "max_size"):
             layer.max_size = size
+    # Each TLS connection keeps a buffer of 256 kB. A selector loop fills it and empties it in one
+    # step, so all the connections of a thread can have the same one.
+    selects = isinstance(asyncio.get_running_loop(), asyncio.SelectorEventLoop)
+    if selects and tls is not None and hasattr(tls, "_ssl_buffer_view"):
+        tls._ssl_buffer = vars(_per_thread).setdefault("buffer", bytearray(128 << 10))
+        tls._ssl_buffer_view = memoryview(tls._ssl_buffer)
 
 
 # pydantic

@@ -1,6 +1,7 @@
 """What the two drivers' connections and sessions have in common. No I/O."""
 
 import copy
+import errno
 import time
 from typing import Any
 
@@ -8,10 +9,15 @@ from .._client import compat, credentials
 from .._client.errors import classify
 from .._client.query import Query
 from .._client.route import Route
-from .._protocol.errors import RequestError
+from .._protocol.errors import RequestError, causes_of
 from .._protocol.steps import Origin
 
 FOREVER = 1e8  # Seconds. Sockets and timers overflow not far beyond.
+
+# After a restart every stream asks at once, and hundreds of threads would fight for the GIL. So
+# only `AT_ONCE` requests to one server are under way. One that has taken `SLOW` seconds no longer
+# counts: it is waiting for the network, and must not hold up the others.
+AT_ONCE, SLOW = 8, 0.1
 
 
 class BaseSession:
@@ -43,6 +49,12 @@ class BaseConnection:
         self._requested_at = 0.0
         self._silence_is_expected = False
 
+    def _paced_server(self) -> str | None:
+        """A wrapper hides its server, and a stream with a deadline must not wait for its turn."""
+        query = self._query
+        paced = query.private and query.config.lifetime is None
+        return str(query.api_client.configuration.host) if paced else None
+
     def _authenticate(self, again: bool) -> None:
         if again:
             credentials.renew(self._query.api_client.configuration, self._requested_at)
@@ -58,7 +70,10 @@ class BaseConnection:
             credentials.advise(error, self._query.api_client.configuration)
         return classify(error, self._network_errors)
 
-    def _read_timed_out(self, seconds: float) -> RequestError:
+    def _read_timed_out(self, error: Exception, seconds: float) -> RequestError | None:
+        """None if it was TCP that gave up, which can be long before `seconds` have passed."""
+        if any(getattr(cause, "errno", None) == errno.ETIMEDOUT for cause in causes_of(error)):
+            return None
         failure = RequestError.of_timeout(seconds, self._timeout_error)
         failure.expected = self._silence_is_expected
         return failure

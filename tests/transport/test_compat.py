@@ -111,6 +111,7 @@ def test_aiohttp_and_asyncio_have_their_names(real, package, monkeypatch):
                 transport = protocols[0].transport
                 compat.shorten_reads(transport)
                 assert transport._ssl_protocol._transport.max_size < 256 << 10
+                assert len(getattr(transport._ssl_protocol, "_ssl_buffer", "")) < 256 << 10
 
     run_async(package, real.configure, test)
 

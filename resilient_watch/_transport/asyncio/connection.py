@@ -14,6 +14,7 @@ from ..._client.route import Route
 from ..._protocol.errors import RequestError
 from ..._protocol.steps import Call, Open, Origin, Read
 from ..base import FOREVER, BaseConnection
+from .pacing import paced
 from .response import Response
 from .session import Session
 from .tasks import end_tasks, resolved
@@ -44,8 +45,9 @@ class Connection(BaseConnection):
         if not again:
             self._start(step)
         assert self._task is not None
-        task, left = self._task, self._deadline - asyncio.get_running_loop().time()
-        await self._waker.wait_until(lambda: self.stopped or task.done(), left)
+        task, clock = self._task, asyncio.get_running_loop().time
+        while not (self.stopped or task.done()) and (left := self._deadline - clock()) > 0:
+            await self._waker.wait(left)
         if task.done() and not task.cancelled():
             self._task = None
             return task.result()
@@ -57,7 +59,7 @@ class Connection(BaseConnection):
 
     def _start(self, step: Any) -> None:
         loop = asyncio.get_running_loop()
-        self._deadline = loop.time() + getattr(step, "timeout", FOREVER)
+        self._deadline = loop.time() + FOREVER
         self._task = loop.create_task(self._carry_out(step))
         self._task.add_done_callback(lambda _: self._waker.wake())
 
@@ -78,7 +80,10 @@ class Connection(BaseConnection):
             await self._hang_up()
         try:
             if step.__class__ is Open:
-                return await self._open(step)
+                async with paced(self._paced_server()):
+                    self._deadline = asyncio.get_running_loop().time() + step.timeout
+                    self._waker.wake()
+                    return await self._open(step)
             if step.__class__ is Call:
                 return await resolved(step.function())
             return await asyncio.sleep(step.seconds)
@@ -124,5 +129,5 @@ class Connection(BaseConnection):
         if type(error) is RuntimeError and str(error) == "Connection closed.":  # From aiohttp.
             error = aiohttp.ClientConnectionError(error)
         failure = classify(error, (OSError, *self._network_errors))
-        timed_out = isinstance(failure, RequestError) and type(error) is TimeoutError
-        return self._read_timed_out(timeout) if timed_out else failure
+        is_timeout = isinstance(failure, RequestError) and type(error) is TimeoutError
+        return (self._read_timed_out(error, timeout) if is_timeout else None) or failure

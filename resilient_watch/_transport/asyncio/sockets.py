@@ -5,6 +5,7 @@ import weakref
 from typing import Any
 
 from ..._client import compat
+from ..keepalive import keep_alive
 
 # By aiohttp's protocol, which lives as long as its connection.
 _sockets: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
@@ -13,6 +14,8 @@ _sockets: "weakref.WeakKeyDictionary[Any, Any]" = weakref.WeakKeyDictionary()
 def adopt(protocol: Any) -> None:
     if protocol.transport is not None and protocol not in _sockets:
         _sockets[protocol] = protocol.transport.get_extra_info("socket")
+        if (sock := _sockets[protocol]) is not None:
+            keep_alive(sock)
         compat.shorten_reads(protocol.transport)
 
 

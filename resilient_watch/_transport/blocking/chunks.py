@@ -5,6 +5,7 @@ fifths of a line's CPU. For a pod's event it saves under a twentieth.
 """
 
 import contextlib
+import functools
 import re
 import socket
 import ssl
@@ -58,7 +59,12 @@ def forget_tls_error() -> None:
     Python empties the queue when it refuses a list of ciphers.
     """
     with contextlib.suppress(ssl.SSLError):
-        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).set_ciphers("none")
+        _spare_context().set_ciphers("none")
+
+
+@functools.cache
+def _spare_context() -> ssl.SSLContext:
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def read_chunks(data: bytes, source: Iterator[bytes]) -> Iterator[bytes]:

@@ -3,6 +3,7 @@
 import concurrent.futures
 import functools
 import http.client
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -78,9 +79,10 @@ class Connection(BaseConnection):
             if self._query.private and self._session is None:
                 self._session = Session(self._query.api_client, self._canceller)
             request = functools.partial(self._request, step, route, self._session)
-            self._response = response = Response(self._in_background(request, step.timeout))
-            if response.socket is not None:
-                self._canceller.hold(response.socket.fileno())
+            raw = self._in_background(request, step.timeout, self._paced_server())
+            self._response = response = Response(raw)
+            if self._session is None and response.socket is not None:
+                self._canceller.hold(response.socket)
         except Exception as error:
             self._hang_up()
             return self._open_failed(error)
@@ -101,11 +103,23 @@ class Connection(BaseConnection):
             raise packages.module(query.package, "client").ApiException(http_resp=failed)
         return response
 
-    def _in_background(self, function: Callable[[], Any], timeout: float) -> Any:
-        job = start_job(function, self.stop)
+    def _in_background(
+        self, function: Callable[[], Any], timeout: float, server: str | None = None
+    ) -> Any:
+        """The wait for a turn does not count toward `timeout`."""
+        began: list[float] = []
+
+        def run() -> Any:
+            began.append(time.monotonic())
+            return function()
+
+        job = start_job(run, self.stop, server)
         job.add_done_callback(lambda _: self._waker.wake())
         try:
-            self._waker.wait_until(lambda: self.stopped or job.done(), timeout)
+            left = timeout
+            while not (self.stopped or job.done()) and left > 0:
+                self._waker.wait(left)
+                left = began[0] + timeout - time.monotonic() if began else timeout
         finally:
             if abandoned := job.cancelled() or not job.done():
                 self._abandon(job)
@@ -139,8 +153,9 @@ class Connection(BaseConnection):
         failure = classify(error, (OSError, *self._network_errors))
         if not isinstance(failure, RequestError):
             return failure
-        if isinstance(error, urllib3.exceptions.ReadTimeoutError | TimeoutError):
-            return self._read_timed_out(timeout)
+        is_timeout = isinstance(error, urllib3.exceptions.ReadTimeoutError | TimeoutError)
+        if is_timeout and (silence := self._read_timed_out(error, timeout)):
+            return silence
         if isinstance(error, OSError):  # As urllib3 would have raised it.
             failure.error = urllib3.exceptions.ProtocolError(f"Connection broken: {error!r}", error)
         return failure

@@ -3,16 +3,20 @@
 import contextlib
 import functools
 import socket
+import weakref
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 import urllib3
 from urllib3.exceptions import NewConnectionError
 
 from ..._client import compat
 from ..base import BaseSession
-from .canceller import SocketCanceller
-from .response import read_error
+from ..keepalive import keep_alive
+from ..tls import with_shared_context
+from .canceller import SocketCanceller, borrowed
+from .response import discard, read_error
 
 # No retries, but spelled so that failures have the types that they have by default.
 _ONE_TRY = urllib3.Retry(
@@ -27,11 +31,13 @@ class Session(BaseSession):
         super().__init__(api_client)
         self.canceller = canceller
         self._pool: Any = None
+        self._pool_key: object = None
+        self._socket: Callable[[], Any] = lambda: None  # The latest that answered.
         self._manager = api_client.rest_client.pool_manager
         if isinstance(self._manager, urllib3.PoolManager):  # Anything else is used as it is.
             self._manager = compat.private_copy(self._manager)
             self._manager.pools = urllib3.PoolManager().pools
-            self._manager.connection_pool_kw = {**self._manager.connection_pool_kw, "maxsize": 1}
+            self._settings = {**self._manager.connection_pool_kw, "maxsize": 1}
 
     def request(self, method: str, url: str, fields: Any = None, **options: Any) -> Any:
         if fields and method == "GET":
@@ -43,20 +49,32 @@ class Session(BaseSession):
         if isinstance(self._manager, urllib3.PoolManager):
             self._choose_pool(url)
         response = self._manager.request(method, url, **options | {"retries": _ONE_TRY})
+        if (sock := compat.socket_of(response)) is not None and sock is not self._socket():
+            self._socket = weakref.ref(sock)
+            try:
+                self.canceller.hold(sock)
+                with borrowed(sock) as plain:  # `_connect` never sees a SOCKS proxy's socket.
+                    keep_alive(plain)
+            except BaseException:
+                discard(response)
+                raise
         is_read = options.get("preload_content")  # As for an ordinary call of an older client.
         return response if is_read or 200 <= response.status < 300 else read_error(response)
 
     def _choose_pool(self, url: str) -> None:
-        if self._configuration.cert_file:  # A refresh hook may have put a new one in place.
-            for name in ("cert_file", "key_file"):
-                self._manager.connection_pool_kw[name] = getattr(self._configuration, name)
-        pool = self._manager.connection_from_url(url)
-        if pool is not self._pool:
-            if self._pool is not None:
-                self._pool.close()
-                self._manager.clear()
-            self._pool = self._manager.connection_from_url(url)
-            compat.connect_with(self._pool, functools.partial(_connect, self.canceller))
+        settings, configuration = self._settings, self._configuration
+        key = urlsplit(url)[:2], configuration.cert_file, configuration.key_file
+        if self._pool is not None and key == self._pool_key:
+            return
+        self.close()
+        if configuration.cert_file:  # A refresh hook may have put a new one in place.
+            settings = settings | {"cert_file": key[1], "key_file": key[2]}
+        proxy = self._manager.proxy  # A TLS proxy needs the certificate files as well.
+        if url.startswith("https:") and not (proxy and proxy.scheme == "https"):
+            settings = with_shared_context(settings)
+        self._manager.connection_pool_kw = settings
+        self._pool, self._pool_key = self._manager.connection_from_url(url), key
+        compat.connect_with(self._pool, functools.partial(_connect, self.canceller))
 
     def close(self) -> None:
         """Hang up. The next request makes a new connection."""
@@ -84,9 +102,10 @@ def _connect_to(address: Any, connection: Any, canceller: SocketCanceller) -> so
     family, kind, protocol, _, destination = address
     sock = socket.socket(family, kind, protocol)
     try:
-        canceller.hold(sock.fileno())
+        canceller.hold_new(sock)
         for option in connection.socket_options or ():
             sock.setsockopt(*option)
+        keep_alive(sock)
         sock.settimeout(connection.timeout)
         if connection.source_address:
             sock.bind(connection.source_address)
