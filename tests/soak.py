@@ -249,6 +249,8 @@ class Soak:
         self.counts[kind] += 1
         with contextlib.ExitStack() as lasting:
             if rng.random() < 0.5:
+                self.write(NAMESPACE, f"c{rng.randrange(OBJECTS)}")
+                time.sleep(rng.uniform(0, 0.02))  # The kill comes before, in or after its handling.
                 lasting.enter_context(self.checkpointed.killed())
             for relay in rng.sample(self.relays, rng.randint(1, len(self.relays))):
                 if kind in ("reset", "freeze"):
