@@ -43,7 +43,7 @@ def run(client, python, server, floor, log, pytest_arguments):
     pytest = [interpreter, "-m", "pytest", "-q", "-n", "8", "--dist", "worksteal", "--tb=short"]
     commands = [
         *([] if interpreter.exists() else [[*create, f"python={python}", "pip"]]),
-        [interpreter, "-m", "pip", "install", "-q", "--no-compile", "-e", ".[test]", *pins],
+        [interpreter, "-m", "pip", "install", "-q", "-e", ".[test]", *pins],
         [*pytest, "-k", SELECTION, *pytest_arguments],
     ]
     ignored = "KUBEBUILDER_ASSETS", "PYTHONDONTWRITEBYTECODE"
