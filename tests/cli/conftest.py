@@ -34,8 +34,8 @@ def refusal(start):
         command = start(*argv)
         assert command.wait() == status
         assert command.out.text == ""
-        (line,) = command.err.lines
-        return line
+        assert len(command.err.lines) == 1, command.err.text
+        return command.err.lines[0]
 
     return run
 

@@ -160,7 +160,7 @@ def test_asyncio_subscribers_outlast_a_restart_a_stray_cancellation_and_each_oth
     async def test(func):
         async with aio.Informer(func, namespace) as informer:
             pass
-        added = []
+        added, taken = [], []
 
         async def handler(obj):
             added.append(obj)
@@ -169,14 +169,16 @@ def test_asyncio_subscribers_outlast_a_restart_a_stray_cancellation_and_each_oth
                 await future
 
         async def read(events):
-            return [event async for event in events]
+            async for event in events:
+                taken.append(event)
 
         informer.subscribe(handler)
         async with informer:
             events = informer.events()
             readers = asyncio.gather(read(events), read(events))
-            await until(lambda: len(added) == 2)
-        assert sum(map(len, await asyncio.wait_for(readers, 10))) == 2
+            await until(lambda: len(added) == 2 and len(taken) >= 2)
+        await asyncio.wait_for(readers, 10)
+        assert len(taken) == 2
 
     in_asyncio(cluster.configure, test)
 
