@@ -16,7 +16,7 @@ from .subject import WRITE
 
 ROOT = Path(__file__).resolve().parents[1]
 _WARM_UP, _WARM_UP_WRITES = "warm-up", 5
-_PATIENCE = 600  # Seconds for one process.
+_TIMEOUT = 600  # Seconds for one process.
 
 
 class Subject:
@@ -86,7 +86,7 @@ class Bench:
             for label, subject in subjects.items():
                 warm_up, *timed = loads()
                 given = [dataclasses.replace(warm_up, name=_WARM_UP), *timed]
-                results = self._run(label, subject, given, write)
+                results = self.run(label, subject, given, write)
                 for load, figures in zip(timed, results[1:], strict=True):
                     samples[label][load.name].append(figures)
         return {
@@ -94,7 +94,8 @@ class Bench:
             for label, by_load in samples.items()
         }
 
-    def _run(self, label, subject, loads, write):
+    def run(self, label, subject, loads, write=None):
+        """Run `subject` in one process, and return its figures for each load."""
         job = {
             "module": subject.function.__module__,
             "function": subject.function.__name__,
@@ -105,7 +106,7 @@ class Bench:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         results = []
         with subprocess.Popen(command, cwd=ROOT, env=self._environment, **pipes) as process:
-            timer = threading.Timer(_PATIENCE, process.kill)
+            timer = threading.Timer(_TIMEOUT, process.kill)
             timer.start()
             try:
                 process.stdin.write(json.dumps(job).encode())
@@ -120,7 +121,7 @@ class Bench:
                 process.kill()
         if len(results) < len(loads):
             failed = loads[len(results)].name
-            raise RuntimeError(f"{label!r} failed, or took over {_PATIENCE} s, on {failed!r}")
+            raise RuntimeError(f"{label!r} failed, or took over {_TIMEOUT} s, on {failed!r}")
         return results
 
 

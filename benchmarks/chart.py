@@ -10,18 +10,18 @@ def draw(rows, path):
     from matplotlib.figure import Figure
 
     rows = [row for row in rows if row.ratio_at_least]
-    places = range(len(rows))
+    positions = range(len(rows))
     figure = Figure(figsize=(9, 1.4 + 0.36 * len(rows)), layout="constrained", facecolor="white")
     axes = figure.subplots()
-    axes.barh(places, [row.ratio for row in rows], height=0.7, color=_BAR)
+    axes.barh(positions, [row.ratio for row in rows], height=0.7, color=_BAR)
     targets = [row.ratio_at_least for row in rows]
-    axes.scatter(targets, places, marker="|", s=300, color=_INK, label="target", zorder=3)
+    axes.scatter(targets, positions, marker="|", s=300, color=_INK, label="target", zorder=3)
     ends = [max(row.ratio, row.ratio_at_least) for row in rows]
-    for place, end, row in zip(places, ends, rows, strict=True):
+    for position, end, row in zip(positions, ends, rows, strict=True):
         text = f"{number(row.ratio)}: {number(row.ours)} beside {number(row.theirs)} {row.unit}"
-        axes.annotate(text, (end, place), (6, 0), textcoords="offset points", va="center")
+        axes.annotate(text, (end, position), (6, 0), textcoords="offset points", va="center")
     labels = [f"{row.measure}, beside {row.beside}".replace("`", "") for row in rows]
-    axes.set_yticks(places, labels)
+    axes.set_yticks(positions, labels)
     axes.set(xlim=(0, max(ends) * 1.7), ylim=(len(rows) - 0.4, -0.6))
     axes.set_xlabel("Their CPU per event, divided by ours")
     axes.spines[["top", "right"]].set_visible(False)

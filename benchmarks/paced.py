@@ -8,7 +8,7 @@ from functools import partial
 
 from .subject import STAMP, WRITE, Meter, Tally, expect, resident
 
-_PATIENCE = 120  # Seconds.
+_TIMEOUT = 120  # Seconds.
 _STAMPS = {
     "model": lambda o: o.metadata.annotations[STAMP],
     "dict": lambda o: o["metadata"]["annotations"][STAMP],
@@ -48,12 +48,12 @@ class Follower:
 def follow(load, followers):
     """Ask for the writes once all have the listing, and return the figures of both stages."""
     for follower in followers:
-        follower.listed.wait(_PATIENCE)
+        follower.listed.wait(_TIMEOUT)
         listing = follower.tally.figures()
     meter, total = Meter(), resident()
     print(json.dumps(WRITE), flush=True)
     for follower in followers:
-        expect("all writes seen", follower.done.wait(_PATIENCE), True)
+        expect("all writes seen", follower.done.wait(_TIMEOUT), True)
     cpu = meter.per(load.writes)["cpu"]
     for follower in followers:
         expect("writes", sorted(number for number, _ in follower.delays), list(range(load.writes)))

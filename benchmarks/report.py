@@ -38,11 +38,13 @@ class Row:
             cells[5:] = f"ratio ≥ {self.ratio_at_least:g}", _result(self.ratio_at_least, self.ratio)
         elif self.at_most is not None:
             cells[5:] = f"≤ {self.at_most:g} {self.unit}", _result(self.ours, self.at_most)
-        return cells
+        return [cell.strip() for cell in cells]  # A count has no unit.
 
 
 def number(value):
-    """Three digits, or all of those before the point."""
+    """Three digits, or all of those before the point. An int is exact."""
+    if isinstance(value, int):
+        return f"{value:,}"
     decimals = 2 - math.floor(math.log10(abs(value))) if 0 < abs(value) < math.inf else 0
     return f"{value:,.{max(decimals, 0)}f}"
 

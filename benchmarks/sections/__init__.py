@@ -15,6 +15,7 @@ NAMES = (
     "cli",
     "namespaces",
     "restart",
+    "quiet",
     "memory",
     "checkpoint",
     "scale",

@@ -20,7 +20,7 @@ def run(bench):
     for package in _PACKAGES:
         for load in ("listing", "live"):
             mine, theirs = (results[package, each][load]["cpu"] for each in ("ours", "stock"))
-            yield Row(f"`{package}`: {load}", mine, "µs", "its own `Watch`", theirs, 4)
+            yield Row(f"`{package}`: {load}", mine, "µs", "its own `Watch`", theirs, 4.5)
     yield f"{live.count:,} pods"
     yield version("kubernetes_asyncio")
 

@@ -16,7 +16,7 @@ from ..subject import Tally, expect
 
 _OUTPUTS = ("table", "json")
 _STARTS = 3
-_PATIENCE = 60  # Seconds.
+_TIMEOUT = 60  # Seconds.
 
 
 def run(bench):
@@ -64,7 +64,7 @@ def command(load, program, output):
     used, started = _cpu_of_children(), time.perf_counter()
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*program, *arguments], text=True, **pipes) as process:
-        timer = threading.Timer(_PATIENCE, process.kill)
+        timer = threading.Timer(_TIMEOUT, process.kill)
         timer.start()
         lines = list(itertools.islice(process.stdout, load.count + table))
         wall = time.perf_counter() - started

@@ -8,7 +8,7 @@ from ..report import Row, version
 from ..streams import STOCK, ours, stock
 from ..subject import Meter, Tally, expect
 
-_TARGETS = {"37": 4, "36": 8, "35": 18}
+_TARGETS = {"37": 4.5, "36": 8, "35": 18}
 
 
 def run(bench):
@@ -20,7 +20,9 @@ def run(bench):
     default, dicts = pairs[0][0], f"{STOCK}, same flag"
     subjects |= {dicts: Subject(stock, deserialize=False), "lightkube": Subject(lightkube)}
     subjects["lightkube's list"] = Subject(lightkube, by_list=True)
+    subjects[keeping := f"{STOCK}, same loop"] = Subject(stock, keep=True)
     for label, subject, peer, target in (
+        ("Models, kept in a dict", Subject(ours, keep=True), keeping, 2.7),
         ("`deserialize=False`", Subject(ours, deserialize=False), dicts, 1.25),
         ("Struct", Subject(struct), "lightkube", 2),
         ("`transform`", Subject(transformed), default, None),

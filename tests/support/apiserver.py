@@ -1,8 +1,10 @@
 """A `LocalCluster` with what only this project's tests need."""
 
+import http.client
 import secrets
 import shutil
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import trustme
@@ -61,6 +63,13 @@ class RealCluster(LocalCluster):
     def stop_server(self):
         """Kill kube-apiserver. Its port refuses connections until `start_server`."""
         self._control_plane.stop_server()
+
+    def etcd_metrics(self):
+        """In Prometheus' text format."""
+        port = self._control_plane._etcd_port
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as etcd:
+            etcd.request("GET", "/metrics")
+            return etcd.getresponse().read().decode()
 
     def snapshot(self):
         """Copy etcd's data, for `restore`. No connection is disturbed."""
