@@ -4,7 +4,6 @@ With the earlier stream's cache the next one can go on from the same position, o
 what has vanished in between. docs/watch.md has the rules as a table.
 """
 
-import asyncio
 import enum
 import threading
 import weakref
@@ -100,7 +99,7 @@ class Latest:
 
 
 _threads = threading.local()
-_tasks: "weakref.WeakKeyDictionary[asyncio.Task[Any], Latest]" = weakref.WeakKeyDictionary()
+_tasks: "weakref.WeakKeyDictionary[Any, Latest]" = weakref.WeakKeyDictionary()
 
 
 def latest_of_thread() -> Latest:
@@ -109,6 +108,8 @@ def latest_of_thread() -> Latest:
 
 
 def latest_of_task() -> Latest | None:
+    import asyncio  # Here, since it would add a third to the import of the blocking watch.
+
     try:
         task = asyncio.current_task()
     except RuntimeError:  # No loop runs yet.

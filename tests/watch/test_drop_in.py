@@ -242,6 +242,9 @@ def state():
     collector = gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()
     return collector, dict(vars(model)), random.getstate()
 before = state()
+had_asyncio = "asyncio" in sys.modules
+from resilient_watch import ResilientWatch
+assert ("asyncio" in sys.modules) == had_asyncio
 from resilient_watch import *
 extras = {"cli", "testing", "aio", "metrics"}
 assert not [name for name in extras if f"resilient_watch.{name}" in sys.modules]
