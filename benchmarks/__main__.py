@@ -6,12 +6,13 @@ import os
 import shutil
 import sys
 import time
+import traceback
 
 from tests.support.apiserver import RealCluster, find_assets
 
 from . import chart, report
 from .bench import ROOT, Bench
-from .sections import NAMES
+from .sections import DEFAULT, NAMES, ON_REQUEST
 
 _PAGE = ROOT / "docs" / "benchmarks.md"
 _CHART = _PAGE.with_suffix(".svg")
@@ -21,7 +22,8 @@ _OLDER_CLIENTS = ("35", "36")
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
-    add("sections", nargs="*", metavar="SECTION", help=f"default: all of {', '.join(NAMES)}")
+    choices = f"default: {', '.join(DEFAULT)}; on request: {', '.join(ON_REQUEST)}"
+    add("sections", nargs="*", metavar="SECTION", help=choices)
     add("--quick", action="store_true", help="use small loads, and only print")
     add("--repeats", type=int, help="runs of each subject (default: 3, or 1 with --quick)")
     add(
@@ -33,7 +35,7 @@ def main():
     )
     add("--kubectl", default=shutil.which("kubectl"), metavar="PATH", help="default: from PATH")
     options = parser.parse_args()
-    sections = options.sections or NAMES
+    sections = options.sections or DEFAULT
     if unknown := set(sections) - set(NAMES):
         parser.error(f"no section named {min(unknown)}; choose from {', '.join(NAMES)}")
     if options.repeats is not None and options.repeats < 1:
@@ -45,11 +47,18 @@ def main():
         parser.error("no kube-apiserver: set KUBEBUILDER_ASSETS or install micromamba")
 
     repeats = options.repeats or (1 if options.quick else 3)
+    failed = []
     # Live events are replayed from old versions, which compaction would expire.
     with RealCluster(assets, ["--etcd-compaction-interval=0"]) as cluster:
         bench = Bench(cluster, options.quick, repeats, pythons, options.kubectl)
         for name in sections:
-            _run_section(bench, name)
+            try:
+                _run_section(bench, name)
+            except Exception:  # The other sections are still worth their minutes.
+                traceback.print_exc()
+                failed.append(name)
+    if failed:
+        sys.exit(f"These sections failed, and keep their old figures: {' '.join(failed)}")
 
 
 def _interpreters(parser, given):

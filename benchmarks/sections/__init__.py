@@ -4,7 +4,7 @@ A subject's process imports the module too, so each subject imports its own libr
 """
 
 # The large loads come last, so that the server does not carry them through the other sections.
-NAMES = (
+DEFAULT = (
     "watch",
     "shapes",
     "latency",
@@ -14,10 +14,10 @@ NAMES = (
     "logs",
     "cli",
     "namespaces",
-    "restart",
-    "quiet",
     "memory",
     "checkpoint",
     "scale",
     "store",
 )
+ON_REQUEST = ("quiet", "restart")  # These spend minutes waiting for servers.
+NAMES = DEFAULT + ON_REQUEST

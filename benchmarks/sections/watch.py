@@ -33,7 +33,12 @@ def run(bench):
 
     few, pods = bench.few_pods(), bench.pods()
     live = pods.live()
-    results = bench.measure(subjects, lambda: [few.listing(), pods.listing(), live])
+    loads = [few.listing(), pods.listing(), live]
+    # The stock Watch of an older client takes many times as long as any other subject.
+    older = {
+        label: subjects.pop(label) for pair in pairs[1 : len(bench.pythons)] for label in pair[:2]
+    }
+    results = bench.measure(subjects, loads.copy) | bench.measure(older, loads.copy, repeats=1)
     # lightkube can open with either, and gets the cheaper.
     openings = (results[each]["listing"] for each in ("lightkube", "lightkube's list"))
     results["lightkube"]["listing"] = min(openings, key=lambda figures: figures["cpu"])
@@ -50,6 +55,7 @@ def run(bench):
     sample = pods.read(limit=live.count)["items"]
     size = len(json.dumps(sample, separators=(",", ":"))) / len(sample)
     yield f"{live.count:,} pods of {size / 1000:.1f} kB on average"
+    yield "one run with each older client"
     yield version("lightkube")
     yield from (version("kubernetes", python) for python in list(bench.pythons.values())[1:])
 
