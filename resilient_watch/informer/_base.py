@@ -74,6 +74,10 @@ class BaseSubscription:
     def _begin(self) -> None:
         raise NotImplementedError
 
+    def _move_to(self, run: SharedInformer) -> None:
+        self._registry = run.subscriptions
+        self._registry.add(self)
+
 
 class BaseInformer(Generic[T]):
     store: Store[T]
@@ -159,7 +163,7 @@ class BaseInformer(Generic[T]):
 
     def _start(self) -> None:
         with self._lock:
-            run = self._open_run()
+            earlier, run = self._run, self._open_run()
             self.store._run, self._next = run, None
             if run.phase is Phase.NEW:
                 try:
@@ -169,6 +173,9 @@ class BaseInformer(Generic[T]):
                 except BaseException as error:
                     run.close(error if isinstance(error, Exception) else None)
                     raise
+            if earlier is not run:  # Its handlers may still be at work, and `stop` must reach them.
+                for subscription in earlier.subscriptions.copy():
+                    subscription._move_to(run)
 
     def _close(self) -> SharedInformer:
         with self._lock:

@@ -8,6 +8,8 @@ import sys
 import threading
 
 import pytest
+import tenacity
+from kubernetes_asyncio import client as aio_client
 
 from resilient_watch import Informer, aio
 from tests.informer.tools import in_asyncio, until
@@ -27,6 +29,25 @@ def test_a_stopped_informer_is_alive_but_not_healthy(maps):
     with Informer(*maps) as informer:
         assert flags(informer) == (True, True, True)
     assert (flags(informer), informer.status.synced) == ((False, False, True), True)
+
+
+def test_stop_cancels_a_handler_of_a_run_that_failed_before_this_one(fake, cluster):
+    async def main():
+        async with aio_client.ApiClient(fake.configure(aio_client.Configuration())) as api:
+            func = aio_client.CoreV1Api(api).list_namespace
+            informer = aio.Informer(func, give_up=tenacity.stop_after_attempt(1))
+            blocked = asyncio.get_running_loop().create_future()
+            called = []
+            informer.subscribe(on_add=lambda obj: called.append(obj) or blocked)
+            await informer.start()
+            await until(lambda: called)
+            with fake.fail(503):
+                await until(lambda: not informer.running)
+            await informer.start()
+            await informer.stop()
+            return blocked.cancelled()
+
+    assert asyncio.run(main())
 
 
 def test_a_system_exit_on_the_informers_thread_is_no_clean_end(put, maps):
