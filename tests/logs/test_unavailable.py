@@ -16,6 +16,7 @@ from tests.support.waiting import eventually
 NO_INOTIFY = "failed to create fsnotify watcher: too many open files"
 NO_CONTAINER = "unable to retrieve container logs for containerd://0a1b"
 NGINX = """
+user root root;  # Ignored unless we are root. Some builds default to a group that Debian lacks.
 daemon off; master_process off; pid nginx.pid; error_log stderr;
 events {}
 http {
