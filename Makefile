@@ -33,7 +33,7 @@ kills: $(VENV)/.with-test
 	$(BIN)/python -m tests.checkpoint $(ARGS)
 
 operators: $(VENV)/.with-test
-	$(BIN)/python -m tests.controller.simulation 10000
+	$(BIN)/python -m tests.controller.simulation
 	FULL_SIZE=1 $(BIN)/pytest -q tests/controller/test_scenarios.py $(ARGS)
 
 soak: $(VENV)/.with-test

@@ -63,6 +63,7 @@ class LeaderElector:
         self._on_elected = on_elected
         self._leases = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
         self._term_end = math.inf
+        self._round_trip = 0.0  # Of the last write that succeeded.
         self._resigned = False  # Set from any thread, unlike `phase`.
         self._may_hold = False  # A write was sent, whatever its answer.
         self._lease: Any = None  # Our own last write, unless that is in doubt.
@@ -156,6 +157,7 @@ class LeaderElector:
         self._lease = yield self._write(lease, spec, self._identity, math.ceil(self._seconds))
         self._check_term()
         self._term_end = sent + self._seconds * 2 / 3
+        self._round_trip = self._clock() - sent
         if not self._elected:
             self.phase = Phase.LEADING
             logger.info("%r now holds %s", self._identity, self.title)
@@ -199,8 +201,9 @@ class LeaderElector:
     def _request(self, method: str, path: str, body: Any) -> Request:
         # Half a term, so that one dead connection leaves time to try another.
         seconds = self._seconds / 3
-        if self._elected:
-            seconds = min(seconds, max(self._term_end - self._clock(), 0.001))
-        else:
+        left = max(self._term_end - self._clock(), 0.001)
+        if not self._elected:
             seconds = min(seconds, 5.0)  # A stop waits for this request.
+        elif left - seconds < 2 * self._round_trip:
+            seconds = left  # Another try, which is a read and a write, would come too late.
         return Request(method, path, body, seconds)

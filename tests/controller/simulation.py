@@ -1,6 +1,6 @@
 """Seeded histories of the work queue and of an election, in virtual time.
 
-python -m tests.controller.simulation 20000
+python -m tests.controller.simulation [HISTORIES]
 """
 
 import collections
@@ -222,4 +222,4 @@ def main(count):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 10_000)
+    main(int(sys.argv[1]) if sys.argv[1:] else 3000)

@@ -1,5 +1,7 @@
 """The rules of the Lease, in virtual time."""
 
+import itertools
+
 import pytest
 
 from resilient_watch import LeadershipLost
@@ -75,6 +77,20 @@ def test_a_leader_whose_renewals_each_take_4_3_s_keeps_leading(clock, server):
     replica = Replica(clock, server, delays=lambda: (2.15, 2.15))
     clock.advance(600)
     assert (replica.leading, replica.error) == (True, None)
+
+
+def test_a_slow_renewal_is_not_given_up_when_no_other_could_succeed(clock, server):
+    answers = itertools.chain([0, 0], itertools.cycle([4.3, 5.5]))
+    replica = Replica(clock, server, delays=lambda: (0, next(answers)))
+    clock.advance(600)
+    assert (replica.leading, replica.error) == (True, None)
+
+
+def test_a_leader_outlasts_one_dead_connection(clock, server):
+    answers = itertools.chain([0.01] * 5, [1e6], itertools.repeat(0.01))
+    replica = Replica(clock, server, delays=lambda: (0, next(answers)))
+    clock.advance(60)
+    assert (replica.leading, server.requests.count("GET")) == (True, 2)
 
 
 def test_a_leader_renews_every_two_seconds_with_one_request(clock, server):

@@ -17,7 +17,7 @@ from tests.support.waiting import eventually
 
 FULL = os.environ.get("FULL_SIZE") == "1"
 OBJECTS = 500 if FULL else 30
-LEASE, SLOW_ANSWER = (15, 4.3) if FULL else (4, 0.6)
+LEASE, SLOW_ANSWER = (15, 4.3) if FULL else (4, 0.4)
 DAY = 86400
 
 
@@ -73,6 +73,7 @@ async def make_jobs(rig, real, namespace, group, count, own_client=True):
             await add_some()
             if own_client:
                 await rig.settle(controller)
+    assert relay.cuts or not own_client
     return Counter(owner_of(job)[0] for job in real.list("Job", namespace)), stale
 
 

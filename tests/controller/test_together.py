@@ -10,6 +10,7 @@ from resilient_watch import Controller, Finalizer, LeaderElection, LeadershipLos
 from tests.controller.rig import DRIVERS, PACKAGES, both_drivers, do, on
 from tests.controller.tools import Recorder, config_maps, lease
 from tests.support.objects import config_map
+from tests.support.relay import Relay
 
 only_asyncio = on(DRIVERS[1:])
 
@@ -38,7 +39,7 @@ def holder(cluster, key="default/lock"):
 
 
 def election(name="lock", **options):
-    return LeaderElection(name, "default", **{"identity": "us", "lease_seconds": 4} | options)
+    return LeaderElection(name, "default", **{"identity": "us", "lease_seconds": 30} | options)
 
 
 @both_drivers
@@ -58,17 +59,19 @@ async def test_controllers_that_share_an_election_lead_together_until_the_last_s
 
 
 @both_drivers
-async def test_it_campaigns_once_one_controller_has_synced_and_not_before(rig, fake, real):
+async def test_it_campaigns_once_one_controller_has_synced_and_not_before(rig, fake):
     shared = election(api_client=rig.api(fake))
-    late, prompt = Worker(rig, real, port=1, election=shared), Worker(rig, fake, election=shared)
-    prompt.held = False
-    await do(late.controller.start())
-    await rig.until(lambda: late.controller.status.retries)
-    assert not fake.requests
-    async with rig.entered(prompt.controller):
-        await rig.until(lambda: prompt.state == "done")
-    assert (holder(fake), late.state) == ("us", "new")
-    await do(late.controller.stop())
+    with Relay(fake.port) as relay, relay.refuse():
+        late = Worker(rig, fake, port=relay.port, election=shared)
+        prompt = Worker(rig, fake, election=shared)
+        prompt.held = False
+        await do(late.controller.start())
+        await rig.until(lambda: late.controller.status.retries)
+        assert not fake.requests
+        async with rig.entered(prompt.controller):
+            await rig.until(lambda: prompt.state == "done")
+        assert (holder(fake), late.state) == ("us", "new")
+        await do(late.controller.stop())
     assert not holder(fake)
 
 
@@ -95,7 +98,9 @@ async def test_run_all_stops_them_all_and_releases_the_lease_after_every_call(ri
 @both_drivers
 async def test_a_lost_lease_cuts_short_only_its_own_controllers(rig, fake):
     lost = []
-    loser = Worker(rig, fake, election=election(on_lost=lambda: lost.append("lock")))
+    loser = Worker(
+        rig, fake, election=election(lease_seconds=4, on_lost=lambda: lost.append("lock"))
+    )
     keeper = Worker(rig, fake, election=election("kept"))
     running = rig.background(rig.run_all, loser.controller, keeper.controller)
     await rig.until(lambda: loser.state == keeper.state == "running")
@@ -181,7 +186,7 @@ async def test_a_block_that_loses_the_lease_is_told_and_raises(rig, fake):
         told.append(alone.leading)
 
     told, finished = [], []
-    alone = election(api_client=rig.api(fake), on_lost=rig.function(on_lost))
+    alone = election(lease_seconds=4, api_client=rig.api(fake), on_lost=rig.function(on_lost))
     with pytest.raises(LeadershipLost, match="taken by 'them'"):
         async with rig.entered(alone):
             fake.apply(lease("them"))
