@@ -16,7 +16,7 @@ from .._transport.asyncio.connection import Connection
 from .._transport.asyncio.driver import Outputs, drive
 from .._transport.asyncio.tasks import Turns, resolved
 from .._transport.asyncio.waker import Waker
-from ._base import FOREVER, BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error
+from ._base import BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error, seconds_of
 from ._handle import InformerHandle
 from ._namespaces import NamespacesInformer
 from ._reflector import Reflector
@@ -238,9 +238,9 @@ class Informer(BaseInformer[T]):
 
     async def wait_for_sync(self, timeout: float | None = None) -> bool:
         """Whether the store has synced: False after `timeout` or `stop()`. Raises a fatal error."""
-        waker, seconds = Waker(), FOREVER if timeout is None else timeout
+        waker = Waker()
         with self._awaiting_sync(waker.wake) as run:
-            await waker.wait_until(lambda: run.synced or run.closed, seconds)
+            await waker.wait_until(lambda: run.synced or run.closed, seconds_of(timeout))
         return run.synced
 
     async def __aenter__(self: _Self) -> _Self:

@@ -27,7 +27,7 @@ from ._subscriber import Subscriber
 T = TypeVar("T")
 S = TypeVar("S", bound="BaseSubscription")
 Handler = Callable[..., object]
-FOREVER = 1e8  # Seconds. Timers overflow not far beyond.
+_FOREVER = 1e8  # Seconds. Timers overflow not far beyond.
 _OPTIONS = ("metadata_only", "transform", "backoff", "give_up", "on_error")
 
 
@@ -96,7 +96,10 @@ class BaseInformer(Generic[T]):
         self._resync: float | None = kwargs.pop("resync", None)
         if not isinstance(indexes, Mapping) or not all(map(callable, indexes.values())):
             raise TypeError("indexes must be a dict from names to functions of an object")
-        if not isinstance(self._resync, int | float | None) or not 0 <= (self._resync or 0) < 1e8:
+        if (
+            not isinstance(self._resync, int | float | None)
+            or not 0 <= (self._resync or 0) < _FOREVER
+        ):
             raise ValueError(f"resync must be a number of seconds, not {self._resync!r}")
         self._query, self._decoder = read_arguments(func, args, kwargs, asynchronous)
         self._asynchronous = asynchronous
@@ -251,6 +254,10 @@ class BaseInformer(Generic[T]):
             return handler(decode(entry))
 
         return dispatch
+
+
+def seconds_of(timeout: float | None) -> float:
+    return _FOREVER if timeout is None else min(timeout, _FOREVER)
 
 
 def log_handler_error(change: Change) -> None:

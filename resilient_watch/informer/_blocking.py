@@ -1,6 +1,7 @@
 """`Informer` and `wait_for`, for blocking code."""
 
 import contextlib
+import inspect
 import threading
 import time
 import weakref
@@ -15,7 +16,7 @@ from .._transport.blocking.connection import Connection
 from .._transport.blocking.driver import drive
 from .._transport.blocking.threads import join, start_thread
 from .._transport.blocking.waker import Waker
-from ._base import FOREVER, BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error
+from ._base import BaseInformer, BaseSubscription, CustomList, ListOf, log_handler_error, seconds_of
 from ._handle import InformerHandle
 from ._namespaces import NamespacesInformer
 from ._reflector import Reflector
@@ -197,9 +198,7 @@ class Informer(BaseInformer[T]):
         """Whether the store has synced: False after `timeout` or `stop()`. Raises a fatal error."""
         waker = Waker()
         with self._awaiting_sync(waker.wake) as run:
-            waker.wait_until(
-                lambda: run.synced or run.closed, FOREVER if timeout is None else timeout
-            )
+            waker.wait_until(lambda: run.synced or run.closed, seconds_of(timeout))
         return run.synced
 
     def __enter__(self: _Self) -> _Self:
@@ -227,6 +226,7 @@ class Informer(BaseInformer[T]):
 
         >>> subscription = pods.subscribe(on_update=lambda old, new: print(new.status.phase))
         """
+        _require_blocking(on_add, on_update, on_delete)
         return self._subscribe(Subscription, Waker(), on_add, on_update, on_delete)
 
     def events(self) -> Generator[Event, None, None]:
@@ -239,6 +239,13 @@ class Informer(BaseInformer[T]):
         events = (self._event(change) for change in _changes(subscriber, waker))
         weakref.finalize(events, subscriber.cancel)  # Even if it is never iterated.
         return events
+
+
+def _require_blocking(*functions: object) -> None:
+    """Nothing would await a coroutine, so a handler would never run and `until` would be true."""
+    for function in filter(inspect.iscoroutinefunction, functions):
+        name = getattr(function, "__name__", function)
+        raise TypeError(f"{name} is a coroutine function, which only resilient_watch.aio awaits")
 
 
 def _changes(subscriber: Subscriber, waker: Waker) -> Generator[Change, None, None]:
@@ -268,6 +275,7 @@ def wait_for(
 
     >>> wait_for(v1.list_namespaced_pod, "default", name="web-0", until=lambda pod: pod is None)
     """
+    _require_blocking(until)
     waiter = Waiter(func, args, kwargs, name, timeout, asynchronous=False)
     states = drive(waiter.run(), Connection(waiter.query), waiter.present)
     with contextlib.closing(states):

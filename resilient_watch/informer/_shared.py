@@ -208,7 +208,7 @@ class SharedInformer:
         with self.lock:
             if queue.backlogged or any(queue in r.owed for r in self.reflectors.values()):
                 return False
-            objects = self.snapshot().items()
+            objects = self.snapshot().items() if self.synced else ()  # None has been added yet.
             queue.put_snapshot(Change(MODIFIED, key, e, e, resync=True) for key, e in objects)
             return True
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import subprocess
 import sys
 import threading
@@ -11,7 +12,7 @@ import pytest
 import tenacity
 from kubernetes_asyncio import client as aio_client
 
-from resilient_watch import Informer, aio
+from resilient_watch import Informer, aio, wait_for
 from tests.informer.tools import in_asyncio, until
 from tests.support.leaks import no_leaks
 from tests.support.objects import names
@@ -280,3 +281,49 @@ def test_a_forked_child_starts_anew_and_exits_without_touching_the_parents_conne
     command = [sys.executable, "-c", FORKING, cluster.kubeconfig(), namespace]
     result = subprocess.run(command, capture_output=True, text=True, timeout=90)
     assert result.returncode == 0, result.stderr
+
+
+def test_a_resync_brings_nothing_before_every_namespace_has_synced(maps, namespace, put):
+    put("a")
+    released, seen = threading.Event(), []
+
+    def list_maps(namespace, **kwargs):
+        if namespace == "default":
+            released.wait(20)
+        return maps[0](namespace, field_selector="metadata.name=a", **kwargs)
+
+    informer = Informer(list_maps, namespaces=[namespace, "default"], resync=0.01)
+    informer.subscribe(lambda obj: seen.append("add"), lambda old, new: seen.append("resync"))
+    informer.start()
+    try:
+        eventually(lambda: informer.status.objects == 1)
+        assert not informer.wait_for_sync(0.2)  # Twenty periods.
+        released.set()
+        eventually(lambda: len(seen) > 1)
+        assert seen[:2] == ["add", "resync"]
+    finally:
+        released.set()
+        informer.stop()
+
+
+def test_a_wait_may_have_an_infinite_timeout(maps, put):
+    put("a")
+    informer = Informer(*maps)
+    informer.start()
+    try:
+        assert informer.wait_for_sync(math.inf)
+    finally:
+        informer.stop()
+    assert wait_for(*maps, until=bool, timeout=math.inf).metadata.name == "a"
+
+
+def test_blocking_code_takes_no_coroutine_function_since_nothing_would_await_it(maps, put):
+    put("a")
+
+    async def never(obj):
+        return False
+
+    with pytest.raises(TypeError, match=r"never is a coroutine function.*resilient_watch\.aio"):
+        wait_for(*maps, until=never, timeout=5)
+    with pytest.raises(TypeError, match="never is a coroutine function"):
+        Informer(*maps).subscribe(on_delete=never)
