@@ -147,7 +147,7 @@ class InformerHandle(Generic[T]):
         return list(self._run.reflectors.copy())
 
     def is_joining(self, namespace: str | None) -> bool:
-        """Whether a followed namespace has yet to be listed, and has not been refused."""
+        """Whether a followed namespace has yet to be listed, and has had no permanent error."""
         return self._run.is_joining(namespace)
 
     def progress(self, namespace: str | None = None) -> Progress | None:

@@ -131,8 +131,8 @@ class NamespacesInformer(SharedInformer):
             return False
         if (reflector := self.reflectors.get(namespace)) is None:
             return self._followed.entry(namespace) is not None
-        refused = self._is_excused(reflector.watcher.stats.last_error)
-        return reflector.listed_at == -math.inf and not refused
+        excused = self._is_excused(reflector.watcher.stats.last_error)
+        return reflector.listed_at == -math.inf and not excused
 
     def attach(self, sink: Sink) -> None:
         with self.lock:
@@ -214,8 +214,8 @@ class NamespacesInformer(SharedInformer):
         if self._followed is None or error is None:
             return False
         failure = classify(error, ())
-        is_refusal = isinstance(failure, RequestError) and failure.permanent
-        return is_refusal and getattr(failure, "code", 0) not in _NOT_ABOUT_THE_NAMESPACE
+        permanent = isinstance(failure, RequestError) and failure.permanent
+        return permanent and getattr(failure, "code", 0) not in _NOT_ABOUT_THE_NAMESPACE
 
     def _stop_awaiting(self, reflector: Reflector) -> None:
         with self.lock:

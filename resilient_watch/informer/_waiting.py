@@ -49,14 +49,14 @@ class Waiter:
         self._absent = False
 
     def run(self) -> Steps[None]:
-        """Ends only by raising. An outage at the deadline is a timeout, but a refusal is not."""
+        """Ends only by raising. A permanent error is raised as it is, even at the deadline."""
         deadline, cause = time.monotonic() + self._timeout, None
         try:
             yield from self._watcher.run()
         except Exception as error:
             failure = classify(error, (Exception,))
-            refused = isinstance(failure, RequestError) and failure.permanent
-            if refused or error is not self._watcher.failure or time.monotonic() < deadline:
+            permanent = isinstance(failure, RequestError) and failure.permanent
+            if permanent or error is not self._watcher.failure or time.monotonic() < deadline:
                 raise
             cause = error
         what = self.query.config.name + (f" {self._name!r}" if self._name else "")
