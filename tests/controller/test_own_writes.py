@@ -89,7 +89,7 @@ class Stage:
 
         for name in "old", "held", "dying", "other":
             labels, finalizers = THEIRS if name == "other" else OURS, HELD * (name[0] in "hd")
-            manifest = secret(name, namespace=namespace)
+            manifest = secret(name, namespace=namespace, value="1")
             cluster.apply(with_metadata(manifest, labels=labels, finalizers=finalizers))
         cluster.delete("Secret", f"{namespace}/dying")
         self.rig, self.calls = rig, []
