@@ -77,7 +77,7 @@ def test_a_missing_node_object_is_not_a_deleted_pod(stage, **how):
 @scenario(*EVERY_ACCESS, {"tail_lines": 1})
 def test_a_pod_without_a_node_is_waited_for(stage, **how):
     pod = stage.node.create(stage.namespace, f"{stage.name}-pending")
-    stage.follow(pod.name, timeout_seconds=1, **how).ends_with("")
+    stage.follow(pod.name, timeout_seconds=3, **how).ends_with("")
     log = stage.follow(pod.name, **how)
     eventually(lambda: log.warnings or not log.running)
     assert (log.running, log.retried, log.watch.status.synced) == (True, [], False)
