@@ -19,7 +19,6 @@ from typing import Any
 
 from .._cache.cache import ADDED, DELETED, SYNCED
 from .._cache.compression import Compressor, Entry
-from .._cache.diff import vanished
 from .._client.errors import classify
 from .._client.query import Query
 from .._protocol.config import Config
@@ -87,7 +86,6 @@ class NamespacesInformer(SharedInformer):
         self._followed: InformerHandle[Any] | None = None
         self._interrupts: dict[str, Callable[[], object]] = {}
         self._awaited: set[Reflector] = set()  # Those that the first sync waits for.
-        self._early: set[Sink] = set()  # Subscribers that wait for it too.
         self._departed = Status()  # The counters of namespaces that have left.
         self._last_error: Exception | None = None
 
@@ -134,19 +132,9 @@ class NamespacesInformer(SharedInformer):
         excused = self._is_excused(reflector.watcher.stats.last_error)
         return reflector.listed_at == -math.inf and not excused
 
-    def attach(self, sink: Sink) -> None:
-        with self.lock:
-            if self.synced or self.closed:
-                super().attach(sink)
-            else:
-                self._early.add(sink)
-
-    def _forget(self, sink: Sink) -> None:
-        self._early.discard(sink)
-        super()._forget(sink)
-
-    def _subscribers(self) -> set[Sink]:
-        return self.sinks.copy() | self._early.copy()
+    def _catch_up(self, sink: Sink) -> None:
+        if self.synced:
+            super()._catch_up(sink)
 
     def _live_status(self) -> Status:
         """It is healthy for as long as any of its watches is."""
@@ -170,9 +158,9 @@ class NamespacesInformer(SharedInformer):
         query.kwargs = {**query.kwargs, "namespace": name}
         label = query.name if query.private else f"{query.name}({name!r})"
         query.config = dataclasses.replace(self._config, name=label)
-        reflector = Reflector(query.config, self.indexing, self.lock, self.sinks)
-        self.reflectors[name] = reflector
+        self.reflectors[name] = reflector = Reflector(query.config, self.indexing, self.lock, set())
         if self.synced:
+            reflector.sinks = self.sinks
             reflector.retry_every_error()
         else:
             self._awaited.add(reflector)
@@ -182,11 +170,7 @@ class NamespacesInformer(SharedInformer):
         reflector = self.reflectors.pop(name)
         self._interrupts.pop(name)()
         self._awaited.discard(reflector)
-        reflector.disconnect()
-        deletions = [each for batch in vanished(reflector.watcher.cache, ()) for each in batch]
-        for sink in self.sinks.copy():
-            for change in deletions:
-                sink.put(change)
+        reflector.leave()
         counted = combine([self._departed, reflector.status(0.0)])
         events = counted.events + counted.objects
         self._departed = Status(events=events, retries=counted.retries, relists=counted.relists)
@@ -225,8 +209,7 @@ class NamespacesInformer(SharedInformer):
     def _sync_if_complete(self) -> None:
         if not (self._awaited or self.synced or self.closed):
             self._note_sync()
-            for sink in self._early.copy():
-                self.attach(sink)
-                if sink not in self._early:  # A finalizer discarded it meanwhile.
-                    self.discard(sink)
-            self._early.clear()
+            for reflector in self.reflectors.values():
+                reflector.sinks = self.sinks
+            for sink in self.sinks.copy():
+                self._catch_up(sink)

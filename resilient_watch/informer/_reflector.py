@@ -16,6 +16,7 @@ from collections.abc import Callable
 from threading import RLock
 
 from .._cache.cache import SYNCED, Cache, Change
+from .._cache.diff import vanished
 from .._client.errors import summary
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
@@ -36,8 +37,8 @@ class Reflector:
         self.indexer = Indexer(self.watcher.cache.objects)
         self.listed_at = -math.inf  # When the indexer's latest listing was asked for.
         self.owed: set[Sink] = set()  # The subscribers that have yet to get all of `_listed`.
-        self._lock, self._sinks = lock, sinks
-        self._indexing = indexing
+        self.sinks = sinks
+        self._lock, self._indexing = lock, indexing
         self._listed: deque[Change] = deque()
         self._verdicts: list[Change] = []  # Those of `_listed` that make or unmake a bad object.
 
@@ -72,11 +73,14 @@ class Reflector:
         """As after its own first sync, for one whose informer does not wait for that."""
         self.watcher.stats.synced = self.watcher.stats.alive = True
 
-    def disconnect(self) -> None:
-        """Subscribers get what they are owed, and nothing after that. Hold the informer's lock."""
-        for sink in self.owed.copy():
+    def leave(self) -> None:
+        """Subscribers see each object deleted, and then nothing more. Hold the informer's lock."""
+        deletions = [each for batch in vanished(self.watcher.cache, ()) for each in batch]
+        for sink in self.sinks.copy():
             self.flush(sink)
-        self._sinks = set()
+            for change in deletions:
+                sink.put(change)
+        self.sinks = set()
 
     def flush(self, sink: Sink) -> None:
         """Give a subscriber the rest of a listing now. Call it with the informer locked."""
@@ -101,7 +105,7 @@ class Reflector:
         with self._lock:
             self.indexer.apply(change, index_keys)
             self._commit(change, on_sync)
-            for sink in self._sinks.copy():
+            for sink in self.sinks.copy():
                 sink.put(change)
 
     def _commit(self, change: Change, on_sync: Callable[[], object]) -> None:
@@ -122,7 +126,7 @@ class Reflector:
             self.watcher.stats.events += len(self._listed) - sum(map(is_rejected, self._verdicts))
             self._verdicts.clear()
             self._listed.append(synced)
-            self.owed = self._sinks.copy()
+            self.owed = self.sinks.copy()
             self._commit(synced, on_sync)
         while self.owed and self._listed:
             with self._lock:

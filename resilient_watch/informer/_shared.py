@@ -148,7 +148,7 @@ class SharedInformer:
                 self.error, self.phase = error, Phase.ENDED
             for runner in self.runners.copy():
                 runner.interrupt()
-            for sink in self._subscribers():
+            for sink in self.sinks.copy():
                 self.unsubscribe(sink)
         self._wake_waiters()
 
@@ -160,11 +160,11 @@ class SharedInformer:
         if self.phase is Phase.RUNNING:
             self.phase, self.synced = Phase.INHERITED, False
             self.error = NotSynced(f"{self.name} was started before a fork; start it again here")
-        for sink in self._subscribers():
+        for sink in self.sinks.copy():
             if isinstance(sink, SubscriberQueue):
                 sink.abandon()
-            self._forget(sink)
-        for each in (self.runners, self.subscriptions, self.waiters):
+        owed = (reflector.owed for reflector in self.reflectors.values())
+        for each in (self.sinks, self.runners, self.subscriptions, self.waiters, *owed):
             each.clear()
 
     def subscribe(self, wake: Callable[[], object]) -> SubscriberQueue:
@@ -176,15 +176,17 @@ class SharedInformer:
             if self.closed:
                 sink.close()
                 return
-            objects, only = self.snapshot(), self.reflectors.get(None)
-            sink.put_snapshot(Change(ADDED, key, entry) for key, entry in objects.items())
-            for reflector in self.reflectors.values():
-                for rejected in reflector.watcher.cache.rejected.values():
-                    sink.put(rejected)
-            if self.synced:
-                position = only.watcher.cache.safe_position if only else None
-                sink.put(Change(SYNCED, position=position))
+            self._catch_up(sink)
             self.sinks.add(sink)
+
+    def _catch_up(self, sink: Sink) -> None:
+        objects, only = self.snapshot(), self.reflectors.get(None)
+        sink.put_snapshot(Change(ADDED, key, entry) for key, entry in objects.items())
+        for reflector in self.reflectors.values():
+            for rejected in reflector.watcher.cache.rejected.values():
+                sink.put(rejected)
+        if self.synced:
+            sink.put(Change(SYNCED, position=only.watcher.cache.safe_position if only else None))
 
     def unsubscribe(self, sink: Sink) -> None:
         """What the subscriber has then been given adds up to the objects as they are now."""
@@ -195,25 +197,19 @@ class SharedInformer:
 
     def discard(self, sink: Sink) -> None:
         """For a subscriber that will read no more. It takes no lock, so a finalizer may call it."""
-        self._forget(sink)
-        sink.close()
-
-    def _forget(self, sink: Sink) -> None:
         self.sinks.discard(sink)
         for reflector in self.reflectors.copy().values():
             reflector.owed.discard(sink)
+        sink.close()
 
     def resync(self, queue: SubscriberQueue) -> bool:
-        """Queue every object again, unless the subscriber is too far behind for that."""
+        """Queue every object again once synced, unless the subscriber is too far behind."""
         with self.lock:
             if queue.backlogged or any(queue in r.owed for r in self.reflectors.values()):
                 return False
-            objects = self.snapshot().items() if self.synced else ()  # None has been added yet.
+            objects = self.snapshot().items() if self.synced else ()
             queue.put_snapshot(Change(MODIFIED, key, e, e, resync=True) for key, e in objects)
             return True
-
-    def _subscribers(self) -> set[Sink]:
-        return self.sinks.copy()
 
     def _wake_waiters(self) -> None:
         for wake in self.waiters.copy():

@@ -10,6 +10,7 @@ import threading
 
 import pytest
 import tenacity
+from kubernetes import client
 from kubernetes_asyncio import client as aio_client
 
 from resilient_watch import Informer, aio, wait_for
@@ -327,3 +328,21 @@ def test_blocking_code_takes_no_coroutine_function_since_nothing_would_await_it(
         wait_for(*maps, until=never, timeout=5)
     with pytest.raises(TypeError, match="never is a coroutine function"):
         Informer(*maps).subscribe(on_delete=never)
+
+
+def test_without_list_a_subscriber_that_comes_before_the_sync_misses_no_object(
+    real, cluster, namespace, put
+):
+    put("a")
+    watch_only = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["watch"]}]
+    v1 = client.CoreV1Api(real.client(real.user(watch_only, namespace)))
+    informer, added = Informer(v1.list_namespaced_config_map, namespace), []
+    informer.start()
+    try:
+        eventually(lambda: informer.status.objects == 1)
+        informer.subscribe(lambda obj: added.append(obj.metadata.name))
+        put("b")
+        eventually(lambda: "b" in added)
+        assert added == ["a", "b"]
+    finally:
+        informer.stop()
