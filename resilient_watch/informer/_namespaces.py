@@ -8,7 +8,6 @@ Invariants:
 
 import copy
 import dataclasses
-import functools
 import inspect
 import math
 import re
@@ -85,7 +84,6 @@ class NamespacesInformer(SharedInformer):
         self._config = dataclasses.replace(config, compressor=self._compressor)
         self._followed: InformerHandle[Any] | None = None
         self._interrupts: dict[str, Callable[[], object]] = {}
-        self._awaited: set[Reflector] = set()  # Those that the first sync waits for.
         self._departed = Status()  # The counters of namespaces that have left.
         self._last_error: Exception | None = None
 
@@ -162,14 +160,11 @@ class NamespacesInformer(SharedInformer):
         if self.synced:
             reflector.sinks = self.sinks
             reflector.retry_every_error()
-        else:
-            self._awaited.add(reflector)
         return query, reflector
 
     def _leave(self, name: str) -> None:
         reflector = self.reflectors.pop(name)
         self._interrupts.pop(name)()
-        self._awaited.discard(reflector)
         reflector.leave()
         counted = combine([self._departed, reflector.status(0.0)])
         events = counted.events + counted.objects
@@ -177,20 +172,20 @@ class NamespacesInformer(SharedInformer):
 
     def steps(self, reflector: Reflector) -> Steps[None]:
         """The reflector's steps, with an eye on its failures."""
-        run = functools.partial(reflector.run, functools.partial(self._stop_awaiting, reflector))
-        steps, reply, noted, stats = run(), None, None, reflector.watcher.stats
+        steps, stats = reflector.run(self._sync_if_complete), reflector.watcher.stats
+        reply = noted = None
         while True:
             try:
                 step = steps.send(reply)
             except Exception as error:
                 if stats.synced or not self._is_excused(error):
                     raise
-                steps, step = run(), YieldPoint()
+                steps, step = reflector.run(self._sync_if_complete), YieldPoint()
             if stats.last_error is not noted:
                 self._last_error = noted = stats.last_error
                 if self._is_excused(noted):
                     reflector.retry_every_error()
-                    self._stop_awaiting(reflector)
+                    self._sync_if_complete()
             reply = yield step
 
     def _is_excused(self, error: Exception | None) -> bool:
@@ -201,13 +196,12 @@ class NamespacesInformer(SharedInformer):
         permanent = isinstance(failure, RequestError) and failure.permanent
         return permanent and getattr(failure, "code", 0) not in _NOT_ABOUT_THE_NAMESPACE
 
-    def _stop_awaiting(self, reflector: Reflector) -> None:
-        with self.lock:
-            self._awaited.discard(reflector)
-            self._sync_if_complete()
-
     def _sync_if_complete(self) -> None:
-        if not (self._awaited or self.synced or self.closed):
+        """An excused namespace counts as synced, through `retry_every_error`."""
+        with self.lock:
+            awaited = (not each.watcher.stats.synced for each in self.reflectors.values())
+            if self.synced or self.closed or any(awaited):
+                return
             self._note_sync()
             for reflector in self.reflectors.values():
                 reflector.sinks = self.sinks
