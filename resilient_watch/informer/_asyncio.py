@@ -5,7 +5,7 @@ import contextlib
 import inspect
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, Generic, Literal, TypeVar, overload
 
@@ -26,6 +26,7 @@ from ._waiting import Until, Waiter
 
 T = TypeVar("T")
 _Self = TypeVar("_Self", bound="Informer[Any]")
+_STOPS = asyncio.CancelledError, GeneratorExit  # No errors: they come when the loop shuts down.
 
 
 class Runner:
@@ -43,7 +44,7 @@ class Runner:
         informer.add_runner(self)
 
     async def _run(self) -> None:
-        with _ending(self.informer, self._reflector):
+        with self.informer.ending(self._reflector, _STOPS):
             steps = self.informer.steps(self._reflector)
             await anext(Outputs(drive(steps, self._connection, lambda output: None)), None)
 
@@ -69,7 +70,7 @@ class Follower:
         informer.follow(followed, self._waker.wake)
 
     async def _run(self) -> None:
-        with _ending(self._informer):
+        with self._informer.ending(stops=_STOPS):
             while self._informer.update(Runner):
                 await self._waker.wait(None)
         await resolved(self._followed.release())
@@ -80,16 +81,6 @@ class Follower:
             self._informer.close()
             if inspect.iscoroutine(waiting := self._followed.release()):
                 waiting.close()
-
-
-@contextlib.contextmanager
-def _ending(informer: SharedInformer, reflector: Reflector | None = None) -> Iterator[None]:
-    with informer.ending(reflector):
-        try:
-            yield
-        except (asyncio.CancelledError, GeneratorExit):  # A stop, as when the loop shuts down.
-            informer.close()
-            raise
 
 
 class Reader(Generic[T]):

@@ -111,11 +111,15 @@ class SharedInformer:
             runner.interrupt()
 
     @contextlib.contextmanager
-    def ending(self, reflector: Reflector | None = None) -> Iterator[None]:
+    def ending(
+        self, reflector: Reflector | None = None, stops: tuple[type[BaseException], ...] = ()
+    ) -> Iterator[None]:
         """End the informer with the block, and keep its exception, unless `reflector` has left."""
         failure = None
         try:
             yield
+        except stops:
+            raise
         except Exception as error:
             failure = error
         except BaseException as error:  # Such as a SystemExit, which must not look like a stop.
