@@ -16,6 +16,7 @@ import tempfile
 import threading
 import time
 from contextlib import closing, suppress
+from http.client import HTTPException
 from pathlib import Path
 
 from kubernetes import client, config
@@ -217,7 +218,7 @@ class Trial:
     def _write(self):
         rng = self._writer_rng
         name, luck = rng.choice(self._names), rng.random()
-        with suppress(StatusError, OSError):  # It is gone already, or the server is down.
+        with suppress(StatusError, OSError, HTTPException):  # It is gone, or the server is down.
             if luck < 0.25:
                 return self._cluster.delete("ConfigMap", f"{self._namespace}/{name}")
             labels = {"app": "other" if luck < 0.35 else "test"}
