@@ -174,9 +174,11 @@ class CheckpointedWatcher:
         if not self._has_baseline and change.type != SYNCED:
             yield from self._save_baseline()  # The event proves that the caller's version works.
         if change.key and change.entry is not None:
+            change.body = change.body or change.entry.body()  # For the row and for the decoder.
             yield from self._save_unconfirmed(change, change.entry)
             change.body = self._rows.shown(change.entry) or change.body
         yield change
+        change.body = None  # A listing keeps all its changes until it ends.
         # In a listing the next change follows at once, and its write does for both.
         if not change.listed:
             yield from self._save()

@@ -97,9 +97,16 @@ class File:
             if self._logged >= _LOG_BYTES:
                 connection.execute("PRAGMA wal_checkpoint").fetchall()
                 self._logged = 0
-            with connection:
+            changes = connection.total_changes
+            try:  # Unlike `with connection`, these statements are compiled only once.
+                connection.execute("BEGIN")
                 result = work(connection)
-                self._logged += size + _TRANSACTION_BYTES if connection.in_transaction else 0
+                connection.execute("COMMIT")
+            except BaseException:
+                connection.rollback()
+                raise
+            if connection.total_changes != changes:
+                self._logged += size + _TRANSACTION_BYTES
             return result
 
     def transact_if_quick(self, work: Callable[[sqlite3.Connection], object], size: int) -> bool:

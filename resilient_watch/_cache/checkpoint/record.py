@@ -17,6 +17,10 @@ from .file import Damaged, File
 from .server import Server
 
 _DICTIONARY_BYTES = 32 << 10
+# Speed before size. Each event finds the tables gone from the processor's cache, so they are small.
+_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(
+    -2, hash_log=12, min_match=7, write_checksum=True, write_content_size=True
+)
 _PAGE_ROWS, _PAGE_BYTES = 500, 4 << 20
 
 
@@ -123,7 +127,10 @@ class Record:
 
     def _use(self, dictionary: bytes) -> zstandard.ZstdCompressor:
         self._dictionary = zstandard.ZstdCompressionDict(dictionary, zstandard.DICT_TYPE_RAWCONTENT)
-        self._compressor = zstandard.ZstdCompressor(1, self._dictionary, write_checksum=True)
+        self._dictionary.precompute_compress(compression_params=_PARAMETERS)
+        self._compressor = zstandard.ZstdCompressor(
+            dict_data=self._dictionary, compression_params=_PARAMETERS
+        )
         return self._compressor
 
     def _read(self, database: Connection, after: str | None) -> list[Row]:
@@ -155,7 +162,7 @@ class Record:
                 compressor = self._use(sample)
             data = compressor.compress(b"%b\n%b" % (_encode((uid, version, digest)), body))
             database.execute(
-                "INSERT INTO objects VALUES (?, ?, ?) "
+                "INSERT OR FAIL INTO objects VALUES (?, ?, ?) "
                 "ON CONFLICT (query, key) DO UPDATE SET data = excluded.data",
                 (self._id, key, data),
             )

@@ -31,4 +31,5 @@ class Server(NamedTuple):
     def save(self, database: Connection, earlier: "Server | None") -> None:
         authorities = self.authorities or (earlier.authorities if earlier else ())
         row = self.address, " ".join(sorted(authorities))
-        database.execute("REPLACE INTO server (rowid, address, authorities) VALUES (1, ?, ?)", row)
+        database.execute("DELETE FROM server")
+        database.execute("INSERT INTO server VALUES (?, ?)", row)
