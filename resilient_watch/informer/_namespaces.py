@@ -85,7 +85,8 @@ class NamespacesInformer(SharedInformer):
         self._followed: InformerHandle[Any] | None = None
         self._interrupts: dict[str, Callable[[], object]] = {}
         self._departed = Status()  # The counters of namespaces that have left.
-        self._last_error: Exception | None = None
+        self._last_error: Exception | None = None  # Of any namespace.
+        self._older_error: Exception | None = None  # The followed informer's last at that time.
 
     def follow(self, handle: InformerHandle[Any], wake: Callable[[], object]) -> None:
         """Start the followed informer. Call `update` after each `wake`, and release at the end."""
@@ -139,8 +140,11 @@ class NamespacesInformer(SharedInformer):
         now = time.monotonic()
         parts = [reflector.status(now) for reflector in self.reflectors.copy().values()]
         total = combine([self._departed, *parts])
+        last_error = self._last_error or total.last_error
         if self._followed is not None:
-            parts.append(self._followed.informer.status)
+            parts.append(followed := self._followed.informer.status)
+            if followed.last_error not in (None, self._older_error):
+                last_error = followed.last_error
         silences = [part.seconds_since_contact for part in parts]
         return dataclasses.replace(
             total,
@@ -148,7 +152,7 @@ class NamespacesInformer(SharedInformer):
             healthy=self.synced and (not parts or any(part.healthy for part in parts)),
             alive=True,
             seconds_since_contact=min((s for s in silences if s is not None), default=None),
-            last_error=self._last_error or (parts[-1].last_error if parts else None),
+            last_error=last_error,
         )
 
     def _join(self, name: str) -> tuple[Query, Reflector]:
@@ -183,6 +187,8 @@ class NamespacesInformer(SharedInformer):
                 steps, step = reflector.run(self._sync_if_complete), YieldPoint()
             if stats.last_error is not noted:
                 self._last_error = noted = stats.last_error
+                if self._followed is not None:
+                    self._older_error = self._followed.informer.status.last_error
                 if self._is_excused(noted):
                     reflector.retry_every_error()
                     self._sync_if_complete()

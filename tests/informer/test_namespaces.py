@@ -308,3 +308,27 @@ def test_bad_namespaces_are_refused_at_once(fake):
     ):
         with pytest.raises(error, match=match):
             Informer(*args, **kwargs)
+
+
+def test_last_error_is_the_latest_even_if_it_is_the_followed_informers(fake):
+    v1, broken = client.CoreV1Api(fake.client()), threading.Event()
+
+    def list_namespace(**kwargs):
+        if broken.is_set():
+            raise LookupError("no namespaces")
+        return v1.list_namespace(**kwargs)
+
+    def fail(obj):
+        raise ValueError("a bad object")
+
+    followed = Informer(list_namespace)
+    with Informer(v1.list_namespaced_config_map, namespaces=followed, transform=fail) as maps:
+        fake.apply(config_map("a", namespace="default"))
+        eventually(lambda: "default/a" in str(maps.status.last_error))
+        broken.set()
+        fake.end_watches()
+        eventually(lambda: isinstance(maps.status.last_error, LookupError))
+        broken.clear()
+        fake.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new"}})
+        fake.apply(config_map("b", namespace="new"))
+        eventually(lambda: "new/b" in str(maps.status.last_error))
