@@ -91,8 +91,10 @@ class CheckpointedWatcher:
                 if step.__class__ is Change:
                     reply = None
                     yield from self._deliver(step)
-                else:
-                    reply = yield step
+                    continue
+                if self._handled is not None:  # The backlog held no change after all.
+                    yield from self._save()
+                reply = yield step
         except CheckpointError as error:
             self._stats.alive, self._stats.last_error = False, error
             raise
@@ -179,9 +181,13 @@ class CheckpointedWatcher:
             change.body = self._rows.shown(change.entry) or change.body
         yield change
         change.body = None  # A listing keeps all its changes until it ends.
-        # In a listing the next change follows at once, and its write does for both.
-        if not change.listed:
+        if not self._next_is_at_hand(change):
             yield from self._save()
+
+    def _next_is_at_hand(self, change: Change) -> bool:
+        """Then its write does for both, with no I/O and no code of the caller's in between."""
+        has_backlog = bool(self._watcher.request.lines) and self._query.config.transform is None
+        return change.listed or has_backlog
 
     def _save_unconfirmed(self, change: Change, entry: Entry) -> Steps[None]:
         key, cache = change.key, self._cache

@@ -5,7 +5,9 @@ import contextlib
 import functools
 import importlib
 import itertools
+import shutil
 import time
+from pathlib import Path
 
 import pytest
 from kubernetes.client import CoreV1Api
@@ -20,6 +22,7 @@ from tests.support.objects import config_map
 from tests.support.observers import ASYNC_PACKAGES
 from tests.support.relay import Relay
 from tests.support.scripted import ScriptedServer
+from tests.support.waiting import eventually
 
 WATCH_ONLY = [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["watch"]}]
 
@@ -363,3 +366,24 @@ def test_a_transform_may_drop_everything(on_fake):
         event = next(watch.stream(function, deserialize=False))
         assert (event["type"], event["object"]) == (expected, {})
         on_fake.delete("a" if expected == "ADDED" else "b")
+
+
+def test_an_event_is_recorded_before_the_stream_waits_again(path, tmp_path_factory):
+    """Even if what followed it in the same read is no change."""
+    copy = tmp_path_factory.mktemp("copy")
+    with ScriptedServer() as server:
+        function = serve(server, "ConfigMap", "10", [])
+        watch = ResilientWatch(checkpoint=path)
+
+        def twice(exchange):
+            exchange.accept()
+            exchange.send(line("ADDED", item("ConfigMap", "c")) * 2)
+            eventually(lambda: b'"position":"11"' in Path(f"{path}-wal").read_bytes(), 10)
+            shutil.copytree(path.parent, copy, dirs_exist_ok=True)  # As a kill would leave it.
+            watch.stop()
+
+        server.rules.insert(0, [lambda exchange: exchange.is_watch, twice, 1])
+        assert len(list(watch.stream(function, "default", timeout_seconds=15))) == 1
+        serve(server, "ConfigMap", "12", ["c", "end"], ["c", "end"])
+        events = ResilientWatch(checkpoint=copy / path.name).stream(function, "default")
+        assert brief(next(events)) == "ADDED end MQ=="
