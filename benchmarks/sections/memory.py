@@ -5,7 +5,7 @@ import threading
 from .. import objects
 from ..bench import Subject
 from ..report import Row
-from ..streams import ours
+from ..streams import STOCK, ours, stock
 from ..subject import Meter, Tally, expect
 
 _PEER = "`SharedInformer`"
@@ -13,11 +13,13 @@ _PEER = "`SharedInformer`"
 
 def run(bench):
     subjects = {"watch": Subject(ours), "informer": Subject(informer), _PEER: Subject(shared)}
-    count = bench.size(10_000, 2000)
+    subjects[STOCK] = Subject(stock)
+    count = bench.size(20_000, 2000)
     few, pods = bench.few_pods(), bench.collection(objects.pod, count)
     results = bench.measure(subjects, lambda: [few.listing(), pods.listing()], repeats=1)
-    watch, mine, theirs = (results[each]["listing"] for each in subjects)
+    watch, mine, theirs, plain = (results[each]["listing"] for each in subjects)
     yield Row("Watch: memory per pod", watch["memory"], "kB", _PEER, theirs["memory"], at_most=1.5)
+    yield Row("Watch: CPU per pod of this listing", watch["cpu"], "µs", STOCK, plain["cpu"], 4)
     yield Row("Informer: memory per pod", mine["memory"], "kB", _PEER, theirs["memory"], 50)
     yield Row("Informer: CPU per pod, to sync", mine["cpu"], "µs", _PEER, theirs["cpu"], 10)
     yield Row("The same, and to read each pod once", mine["read"], "µs", _PEER, theirs["read"])
