@@ -75,6 +75,7 @@ def test_a_link_that_tcp_gave_up_on_is_no_quiet_end(server, scripted_list, monke
         raise TimeoutError(errno.ETIMEDOUT, "Connection timed out")
 
     monkeypatch.setattr("resilient_watch._transport.blocking.response.arrivals", dead)
+    server.actions.append(lambda exchange: exchange.send(b"\n"))
     errors = []
     watch = ResilientWatch(on_error=lambda error: (errors.append(error), watch.stop()))
     list(watch.stream(scripted_list, "default", timeout_seconds=10))
