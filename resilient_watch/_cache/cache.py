@@ -79,6 +79,9 @@ class Cache:
     # By key, the latest change of each object whose latest state is of no use.
     rejected: dict[str, Change] = dataclasses.field(default_factory=dict)
     complete: bool = False  # `objects` has every object that the consumer knows of.
+    # The caller's version could not be listed, and no watch from it has worked yet. So `objects`
+    # is only a guess at what the caller knows.
+    is_guess: bool = False
     # Until the first listing is delivered: the cached keys that are due as ADDED all the same.
     replay: set[str] | None = dataclasses.field(default_factory=set)
 
@@ -95,7 +98,7 @@ class Cache:
     kind: tuple[str, str] | None = None  # The apiVersion and kind of the objects, once known.
     has_listed: bool = False  # So the role may list.
     listed_at: float = -math.inf  # When the listing that the last SYNCED ends was asked for.
-    attended: float = math.inf  # Up to this time, we would have seen an outage.
+    attended: float = math.inf  # An outage before this time would have been noticed.
 
     @classmethod
     def starting_at(cls, version: str | None, keeps_objects: bool = True) -> "Cache":
@@ -150,7 +153,7 @@ class Cache:
     def start_replay(self) -> None:
         """Have the next listing give every object as ADDED, after those that have vanished."""
         self.position, self.needs, self.replay = None, Needs.LIST, set(self.objects)
-        self.check = None
+        self.check, self.is_guess = None, False
 
     def become(self, other: "Cache") -> None:
         for field in dataclasses.fields(self):

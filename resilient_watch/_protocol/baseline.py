@@ -14,31 +14,29 @@ class Baseline:
     def __init__(self, cache: Cache, lister: Lister) -> None:
         self._cache = cache
         self._lister = lister
-        # The caller's version, if the server could not list it, until a watch from it has worked.
-        self._unconfirmed: str | None = None
         self._list_error: RequestError | None = None  # A 400, until a watch has been accepted.
 
     def read(self) -> Steps[Listing]:
         """As of the caller's version or, if the server cannot list that, as of now."""
         version = self._cache.position
-        if version is not None and self._unconfirmed is None:
+        if version is not None and not self._cache.is_guess:
             try:
                 return (yield from self._lister.read(version))
             except RequestError as failure:
                 if failure.code != 410 and not failure.future:
                     raise
-            self._unconfirmed = version
+            self._cache.is_guess = True
         return (yield from self._lister.read())
 
     def adopt(self, listing: Listing) -> None:
         """Fill the cache. It is `complete` only if the listing is of the very starting point."""
         cache, version = self._cache, self._cache.position
-        cache.needs, self._unconfirmed = Needs.NOTHING, None
+        cache.needs, cache.is_guess = Needs.NOTHING, False
         if version in (None, listing.version):
             cache.objects, cache.complete = listing.objects if cache.keeps_objects else {}, True
         elif is_after(listing.version, version) or is_after(version, listing.version):
             # The caller knows what is unchanged since its version, and the watch brings the rest.
-            cache.check, self._unconfirmed = listing, version
+            cache.check, cache.is_guess = listing, True
             listed = listing.objects.items()
             cache.objects = {key: old for key, old in listed if not is_after(old.version, version)}
 
@@ -53,12 +51,12 @@ class Baseline:
 
     def confirm(self) -> None:
         """A watch from the caller's version has worked."""
-        self._unconfirmed = self._list_error = None
+        self._cache.is_guess, self._list_error = False, None
 
     def withdraw_if_unconfirmed(self) -> bool:
         """History is lost. Returns whether the cache still shows what the caller knows."""
         cache = self._cache
-        if self._unconfirmed is None:
-            return cache.complete or cache.check is not None
-        cache.objects, self._unconfirmed = {}, None
+        if not cache.is_guess:
+            return cache.keeps_objects and (cache.complete or cache.check is not None)
+        cache.objects, cache.is_guess = {}, False
         return False

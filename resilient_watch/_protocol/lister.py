@@ -64,7 +64,7 @@ class Lister:
         self._progress: _Progress | None = None
         self._page_size = PageSize(loop.config.page_size)
         self._expiries = 0  # Of continue tokens, since the last whole listing.
-        self._cuts = self._unanswered = 0  # Of the present page.
+        self._cuts = self._unanswered = 0  # Tries of the present page that failed in each way.
 
     @property
     def is_hopeless(self) -> bool:
@@ -171,6 +171,7 @@ class Lister:
             return
         if failure.code == 410:
             self._expiries += 1
+            failure.token_expired = True
         elif not (failure.future or (failure.permanent and failure.code != 401)):
             self._unanswered += not was_cut and not 400 <= failure.code < 500
             progress.listing.spans_outage |= self._unanswered > 1

@@ -54,7 +54,7 @@ class LiveEvents:
     ) -> list[Change]:
         cache = self._cache
         position = self._before(version)
-        if version == cache.deleting and key in cache.deleted:
+        if old is None and version == cache.deleting and key in cache.deleted:
             return []
         if old is None and cache.complete and cache.keeps_objects:
             stayed_out = Change(DELETED, key, position=position, version=version)

@@ -10,7 +10,7 @@ from .frames import WatchEvent
 class Opening:
     def __init__(self, cache: Cache, entries: EntryMaker) -> None:
         self.seen: set[str] = set()
-        self.seconds = 0  # Of the last watch, while its opening events may have been cut short.
+        self.seconds = 0  # How long the last watch had, if it ended without that proof.
         self._cache = cache
         self._entries = entries
         self._evidence = 0  # Events which show that this server sends opening events at all.

@@ -93,7 +93,7 @@ class RetryLoop:
         """
         policy = self.policy
         if not later_page:
-            # A page leaves room for the next, which is never held back but may fail.
+            # Later pages are not throttled, so a list keeps room for one of them to fail.
             if (pause := policy.throttle(self.clock(), 2 if target == "list" else 1)) > 0:
                 yield self.wait(pause)
             is_first = not (read_timeout or self.streamed or policy.failures or policy.restarts)

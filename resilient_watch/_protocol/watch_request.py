@@ -20,10 +20,11 @@ from .steps import Steps
 SHORT_WATCH = 3  # The shortest for which the server sends a bookmark before it ends.
 _LONGEST_OPENING = 600
 _LONGEST_QUIET = 300
-_SUSPICIOUS_DELAY = 1.5  # Of headers. With a short watch after it, events take under 5 s.
+_SUSPICIOUS_DELAY = 1.5  # Headers that take longer may be held back by a proxy.
 _HEALTHY_WITHIN = 2.0
 _LATE = 0.8  # A watch that is this far past its end has been cut off from the server.
-_SLOW_BODY, _BLOCKED = 1.0, 0.1
+_SLOW_BODY = 1.0  # A loop body that takes longer may have hidden an outage.
+_BLOCKED = 0.1  # A read that takes longer had to wait, so what it brings is fresh.
 
 
 class WatchRequest:
@@ -149,8 +150,11 @@ class WatchRequest:
         return max(math.ceil(min(end - now, seconds + 1)) - 1, 1)
 
     def _attend(self, asked: float, now: float) -> None:
-        """A read that returns at once after a slow loop body may bring very old news. So may one
-        that outlasts its timeout, as when the process was suspended."""
+        """Note that the server was up until `now`, if the read that began at `asked` proves it.
+
+        One that returns at once after a slow loop body may bring old bytes. So may one that
+        outlasts its timeout, as when the process was suspended.
+        """
         waited, was_prompt = now - asked, asked - self._cache.attended < _SLOW_BODY
         if (was_prompt or waited > _BLOCKED) and waited <= self._read_timeout:
             self._cache.attended = now

@@ -34,6 +34,7 @@ from .watch_request import SHORT_WATCH, WatchRequest
 
 _TRIES = 3  # Of one approach, before another is taken.
 _OUTAGE_SECONDS = 2.0  # No restore of etcd is quicker.
+_LEAST_WATCH = 1.0  # Seconds.
 
 
 class Phase(enum.Enum):
@@ -46,6 +47,9 @@ class Phase(enum.Enum):
     CATCH_UP = enum.auto()  # Watch briefly, until the cache can be compared with that listing.
     OPENING = enum.auto()  # For a role that may not list: a watch's opening events stand in.
     UNVERSIONED = enum.auto()  # Watch a server that gives no version to resume from.
+
+
+_WATCHING = (Phase.WATCH, Phase.CATCH_UP, Phase.OPENING)
 
 
 def new_cache(config: Config) -> Cache:
@@ -101,17 +105,24 @@ class Watcher:
 
     def attempt(self) -> Steps[None]:
         """Run the present phase."""
+        delivers_nothing = self.phase in (Phase.BASELINE, Phase.CHECK)
         try:
             self.phase = yield from _METHODS[self.phase](self)
+            if delivers_nothing and not self.loop.streamed:
+                # A slow list must not use up all of `timeout_seconds` before the first watch.
+                seconds = min(self.config.lifetime or 0.0, _LEAST_WATCH)
+                self.loop.deadline = max(self.loop.deadline, self._clock() + seconds)
         except OtherQuery:
             self.cache.become(new_cache(self.config))
             self.phase = self.first_phase()
         except RequestError as failure:
-            if failure.code != 410:
+            if not (failure.token_expired or (failure.code == 410 and self.phase in _WATCHING)):
                 self._note_failure(failure)
                 raise
             yield from self._expired(failure)
-        except Finished:
+        except (Finished, GeneratorExit):
+            if self.request.is_open:
+                self._baseline.confirm()
             raise
         except Exception as error:  # It is retried only with `retry_forever`.
             self._note_failure(RequestError(error))
@@ -124,7 +135,7 @@ class Watcher:
         return self._next_phase()
 
     def _next_phase(self) -> Phase:
-        """What the cache needs now."""
+        """The phase that gives the cache what it needs. Each `Needs` has one of the same name."""
         if self._absence() > self.config.idle_timeout:  # As after a slow loop body.
             self.cache.require(Needs.CHECK)
         if self.cache.needs is Needs.NOTHING:
@@ -154,7 +165,7 @@ class Watcher:
 
     def _expired(self, failure: RequestError) -> Steps[None]:
         """A 410: of a watch's position, or of a list's continue token."""
-        if self.phase in (Phase.WATCH, Phase.CATCH_UP, Phase.OPENING):
+        if self.phase in _WATCHING:
             self._lose_history(failure)
         self.request.close()
         self.phase = self._next_phase()
@@ -188,7 +199,7 @@ class Watcher:
             self._lose_history()
 
     def _can_do_without(self, failure: RequestError) -> bool:
-        """Whether to watch without a request that only helps, now that it has failed."""
+        """A list that the watch does not depend on has failed. Whether to go on without it."""
         if failure.code in (0, 401, 502, 503):  # A watch would fare no better.
             return self._lister.is_hopeless
         tries = self.loop.policy.failures + self.loop.policy.restarts

@@ -26,12 +26,11 @@ from .._protocol.config import Config
 from .._protocol.errors import RequestError
 from .._protocol.status import Stats
 from .._protocol.steps import Steps
-from .._protocol.watcher import Phase, Watcher
+from .._protocol.watcher import Watcher
 from .disk import on_disk
 from .rows import Rows
 
 _BATCH = 500  # Objects of a baseline that are stored in one transaction.
-_LEAST_WATCH = 1.0  # Seconds.
 
 
 class CheckpointedWatcher:
@@ -119,14 +118,11 @@ class CheckpointedWatcher:
         self._file = File.open(self._query.config.checkpoint)
 
     def _attempt(self) -> Steps[None]:
-        watcher, loop = self._watcher, self._watcher.loop
+        watcher = self._watcher
         if self._record is None:
             yield from self._restore((yield from self._identify()))
             watcher.phase = watcher.first_phase()
-        is_starting = watcher.phase is Phase.CHECK and not loop.streamed
         yield from watcher.attempt()
-        if is_starting:  # Or a start that outlasts `timeout_seconds` would never get any further.
-            loop.deadline = max(loop.deadline, loop.clock() + _LEAST_WATCH)
         yield from self._save()
 
     def _identify(self) -> Steps[Origin]:

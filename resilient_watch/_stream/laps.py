@@ -12,6 +12,7 @@ from typing import Any
 
 from .._client.query import Query
 from .._protocol.config import Config
+from .._protocol.signals import from_signal_handler
 from .._protocol.steps import Call, Steps
 from .._protocol.watcher import new_cache
 
@@ -29,7 +30,7 @@ class Lap:
     def __init__(self, query: Query) -> None:
         self.cache = new_cache(query.config)
         self.ending = Ending.OPEN
-        self._given = {query.config.version}  # These count only until an event is delivered.
+        self._given = query.config.version  # It counts only until an event is delivered.
         self._last: str | None = None
         self._highest = (0, "")
         self._client = weakref.ref(query.api_client) if query.private else lambda: None
@@ -53,8 +54,8 @@ class Lap:
     def inherit(self, earlier: "Lap", config: Config, same_object: bool) -> None:
         """Take over the cache of `earlier`, if the rules say so. That one is left as it is."""
         if config.version is not None:
-            if config.version in (versions := earlier._versions()):
-                self.cache, self._given = earlier.cache.copy(), versions
+            if config.version in earlier._versions():
+                self.cache = earlier.cache.copy()
         elif config.initial_events is not False and (
             earlier.ending is Ending.FAILED or (same_object and earlier.ending is Ending.TIMED_OUT)
         ):
@@ -66,14 +67,16 @@ class Lap:
             return False
         if self._client() is not earlier._client():
             # A refresh hook may be all that tells two users apart. Its errors come again later.
-            yield Call(query.auth)
+            auth = yield Call(query.auth)
+            if isinstance(auth, Exception) and (interruption := from_signal_handler(auth)):
+                raise interruption
             self.identify(query)
             return bool(self._user == earlier._user)
         return True
 
     def _versions(self) -> set[str | None]:
         """Those from which a caller means to go on where this lap ended."""
-        events = self._given if self._last is None else {self._last, self._highest[1]}
+        events = {self._given} if self._last is None else {self._last, self._highest[1]}
         return {self.cache.position, *events}
 
 

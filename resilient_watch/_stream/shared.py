@@ -104,7 +104,7 @@ class SharedStream:
     def _deletions_before(
         self, change: Change, informer: SharedInformer, is_first: bool
     ) -> list[Change]:
-        """Of what an earlier stream left the caller believing."""
+        """The objects that an earlier stream delivered, and that have gone since."""
         cache = self._cache
         if cache.origin != informer.watcher.cache.origin:
             cache.objects.clear()

@@ -11,6 +11,7 @@ from .._client.decoding import Decoder
 from .._client.packages import BLOCKING
 from .._client.query import Query
 from .._protocol.config import Config
+from .._protocol.errors import EventTooLarge, ProtocolError
 from .._protocol.logs.follower import LogFollower
 from .._protocol.merge import merge
 from .._protocol.retry_loop import RetryLoop
@@ -97,6 +98,8 @@ class Stream:
 
     def failed_with(self, error: Exception) -> bool:
         """Whether `error` is the server's or the connection's, and not the caller's own."""
+        if isinstance(error, ProtocolError | EventTooLarge):
+            return True
         return self._machine is not None and error is self._machine.failure
 
     def present(self, change: Change) -> Any:

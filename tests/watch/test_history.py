@@ -287,3 +287,16 @@ def test_a_bookmark_from_a_lagging_replica_does_not_bring_a_deletion_again(serve
     watch = ResilientWatch(dedup=False)
     events = watch.stream(scripted_list, "default", resource_version="103", timeout_seconds=0.7)
     assert (names(events), len(server.requests)) == ([("DELETED", "a")], 3)
+
+
+def test_an_object_that_leaves_twice_at_one_version_is_deleted_twice(server, scripted_list):
+    """An OpenShift project comes and goes with the user's rights, and is not written for that."""
+    a = server.model.state()["a"]
+    lines = [line(kind, a) for kind in ("DELETED", "ADDED", "DELETED")]
+    server.when(lambda e: not e.is_watch, unversioned_list)
+    server.when(lambda e: e.is_watch, lambda e: e.stream(*lines))
+    server.when(lambda e: True, lambda e: e.answer(400, status(400)))
+    events = ResilientWatch(give_up=lambda _: True).stream(scripted_list, "default")
+    with contextlib.closing(events):
+        seen = names(itertools.islice(events, 3, 6))
+    assert seen == [("DELETED", "a"), ("ADDED", "a"), ("DELETED", "a")]

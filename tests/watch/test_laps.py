@@ -5,7 +5,9 @@ import contextlib
 import functools
 import gc
 import importlib
+import signal
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -265,3 +267,25 @@ def test_setting_the_stop_flag_ends_the_loop(scripted_list):
     assert watch._stop
     watch.stream(scripted_list, "default")
     assert not watch._stop
+
+
+def test_a_signal_handlers_exception_is_raised_while_credentials_are_compared(fake, failed_lap):
+    def time_limit(number, frame):
+        interrupted.set()
+        raise TimeoutError("the job's limit")
+
+    def slow_login(configuration):
+        if not interrupted.is_set():
+            time.sleep(0.2)  # So that the main thread has begun to wait.
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+            interrupted.wait(5)
+
+    failed_lap[1]()
+    api, interrupted = fake.client(token="ours"), threading.Event()
+    api.configuration.refresh_api_key_hook = slow_login
+    before = signal.signal(signal.SIGUSR1, time_limit)
+    try:
+        with pytest.raises(TimeoutError, match="the job's limit"):
+            brief(ResilientWatch(), client.CoreV1Api(api).list_namespaced_config_map)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
