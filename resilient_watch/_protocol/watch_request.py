@@ -10,7 +10,7 @@ from collections import deque
 from typing import Any
 
 from .._cache.cache import Cache
-from .errors import RequestError, dig
+from .errors import RequestError, causes_of, dig
 from .frames import Lines
 from .retry_loop import RetryLoop
 from .retry_policy import logger
@@ -79,7 +79,8 @@ class WatchRequest:
             try:
                 return (yield from self._request(version, seconds, _SUSPICIOUS_DELAY))
             except RequestError as failure:
-                if not failure.timed_out:
+                # The HTTP library has the same timeout as the driver, and may be the first to fire.
+                if not any(isinstance(cause, TimeoutError) for cause in causes_of(failure.error)):
                     raise
             stats.proxy = Proxy.SUSPECTED
         if stats.proxy in (Proxy.SUSPECTED, Proxy.BUFFERS):

@@ -6,6 +6,7 @@ import dataclasses
 import random
 
 import pytest
+import urllib3
 
 from resilient_watch._cache.cache import Change
 from resilient_watch._protocol.config import Config
@@ -141,3 +142,10 @@ def test_quiet_laps_do_not_collect_every_position():
         program.lap(program.stream.lap.cache.position, 4)
     assert int(program.stream.lap.cache.position) > 140
     assert len(program.stream.lap._versions()) <= 2
+
+
+def test_late_headers_are_no_failure_even_if_the_timeout_of_urllib3_fires_first():
+    program, error = Program(), urllib3.exceptions.MaxRetryError(None, "/")
+    error.__cause__ = TimeoutError()
+    program.lap(None, 10, lambda step: RequestError(error) if step.timeout == 1.5 else None)
+    assert program.errors == []
