@@ -58,6 +58,8 @@ class RetryLoop:
         try:
             while failure := (yield from self._attempt_until_failure(attempt)):
                 yield from self._recover(failure)
+            if self.clock() >= self.deadline:
+                self.policy.time_is_up(self.clock())
             if self.policy.failure is not None:
                 raise self.policy.failure
         except Exception as error:

@@ -70,6 +70,11 @@ class RetryPolicy:
         self._flapping = False
         self._recovered(now)
 
+    def time_is_up(self, now: float) -> None:
+        """If watches keep failing right after they open, the latest has not shown otherwise."""
+        if self._flapping and self._close(now):
+            self.failure = self._stats.last_error
+
     def pause_before_restart(self, now: float, error: Exception) -> float:
         """History was lost, or a watch closed at once. Returns the seconds to wait."""
         self._close(now)

@@ -56,9 +56,13 @@ class WatchRequest:
         return self._loop.heard - self._accepted < 2 * _BLOCKED
 
     @property
+    def seconds_open(self) -> float:
+        return min(self._loop.clock() - self.started, self.seconds)
+
+    @property
     def lasted(self) -> bool:
         """For a watch that has ended: whether it was open for long enough to have worked."""
-        return self._loop.clock() - self.started >= min(PROOF_SECONDS, self.seconds / 2)
+        return self.seconds_open >= min(PROOF_SECONDS, self.seconds / 2)
 
     def usual_seconds(self) -> int:
         config, origin = self._loop.config, self._cache.origin

@@ -324,8 +324,12 @@ class Watcher:
             yield from self._syncer.end_check()
             return self._next_phase()
         yield from self._open(cache.position, SHORT_WATCH if changes else request.usual_seconds())
-        if (yield from self._follow()):
-            cache.check_seconds += request.seconds
+        try:
+            yield from self._follow()
+        except Finished:  # The next lap goes on waiting.
+            cache.check_seconds += request.seconds_open
+            raise
+        cache.check_seconds += request.seconds_open
         return self._next_phase()
 
     def _read_opening(self) -> Steps[Phase]:

@@ -60,8 +60,7 @@ class Consumer:
     def _check_history(self, event, name, version):
         server, inferred = self.server, "inferred" in event
         if inferred:
-            reopened = not server.may_list  # After an outage, such a role has to.
-            assert server.losses >= 1 or self._next is None or reopened, "inferred with history"
+            assert server.losses >= 1 or self._next is None, "inferred with history"
             self._next = None
         elif self._next is not None and (server.may_list or server.losses < 1):
             expected = server.model.log[self._next : self._next + 1]
@@ -87,6 +86,7 @@ class Consumer:
             if not (listed and self.state == state and self._is_current(cache)):
                 return
             self.rewritten = self.server.hold_writes = False
+            self.position = position
             self._delivered.clear()
         assert self.state == state, "resource_version is not safe to resume from"
         done = len(cache.deleted) if cache.deleting else 0

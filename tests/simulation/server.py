@@ -100,6 +100,8 @@ class Server:
             self.write()
         self.down_for = self.rng.randint(1, 3) if passes else 0
         self.hold_writes = not passes
+        if passes and self.rng.random() < 0.5:
+            self.chaos = 0  # So that no later fault repairs the cache by chance.
         return self._hang_up(failure(0))
 
     def add_default(self):
@@ -161,6 +163,7 @@ class Server:
             self._pending = line("ERROR", status(410)) if form == "event" else b""
             return ORIGIN
         if "resourceVersion" not in query:
+            self.losses += 1  # Opening events show no single write.
             objects = list(model.state().values())
             self.rng.shuffle(objects)
             self._pending = b"".join(line("ADDED", obj) for obj in objects)

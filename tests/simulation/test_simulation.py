@@ -1,5 +1,7 @@
+import math
+
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from resilient_watch._cache import diff
@@ -9,13 +11,14 @@ from resilient_watch._protocol.errors import RequestError
 from resilient_watch._protocol.lister import Lister
 from resilient_watch._protocol.live import LiveEvents
 from resilient_watch._protocol.syncer import Syncer
-from resilient_watch._protocol.watcher import Watcher
+from resilient_watch._protocol.watcher import Phase, Watcher
 from resilient_watch._stream.laps import Ending, Lap
 from tests.simulation.history import run_history
 
 
 @settings(max_examples=600)
 @given(st.integers(0, 2**64))
+@example(2827)  # A watch that ends early has not waited its whole time for a check.
 def test_every_promise_holds_in_any_history(seed):
     run_history(seed)  # Its assertions are the properties.
 
@@ -65,9 +68,13 @@ def never_probes(require, self, needs):
         require(self, needs)
 
 
-@bug(Watcher, "_check")
-def only_probes_after_an_outage(_, self):
-    return self._check_version()
+@bug(Watcher, "_next_phase")
+def only_probes_after_an_outage(next_phase, self):
+    phase = next_phase(self)
+    if phase is not Phase.CHECK:
+        return phase
+    self.cache.needs, self.cache.attended = Needs.PROBE, math.inf
+    return Phase.PROBE
 
 
 @bug(entries, "same_state")
@@ -118,7 +125,8 @@ def catches_up_after_a_break(inherit, self, earlier, config, same_object):
 
 @pytest.mark.parametrize("name", BUGS)
 def test_a_planted_bug_is_caught(name, monkeypatch):
-    monkeypatch.setattr(*BUGS[name])
-    with pytest.raises(AssertionError):
+    with monkeypatch.context() as planted, pytest.raises(AssertionError):
+        planted.setattr(*BUGS[name])
         for seed in range(3000):
             run_history(seed)
+    run_history(seed)  # Without the bug, the same history passes.

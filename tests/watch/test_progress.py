@@ -234,3 +234,16 @@ def test_an_object_that_nests_too_deeply_is_named_in_the_error(server, scripted_
         server.when(is_page, lambda e: e.answer(200, b'{"kind":"XList","items":[%s]}' % deep))
     with pytest.raises(RecursionError, match="'deep' nests too deeply"):
         list(ResilientWatch().stream(scripted_list, "default", timeout_seconds=5))
+
+
+def test_a_watch_that_opens_just_before_the_deadline_does_not_hide_those_that_failed(
+    server, scripted_list
+):
+    def silent(exchange):
+        exchange.accept()
+        exchange.hang()
+
+    server.when(lambda e: e.is_watch, lambda e: e.stream(b"<html>\n"))
+    server.when(lambda e: e.is_watch, silent, times=9)
+    with pytest.raises(ProtocolError, match="no watch event"):
+        list(ResilientWatch().stream(scripted_list, "default", timeout_seconds=0.9))
