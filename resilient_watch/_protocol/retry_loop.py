@@ -9,7 +9,7 @@ from .._cache.origin import Origin
 from .config import Config
 from .errors import RequestError
 from .frames import MAX_LINE, too_large
-from .retry_policy import RetryPolicy
+from .retry_policy import RetryPolicy, release_frames
 from .status import Stats
 from .steps import Open, Read, Steps, Target, Wait
 
@@ -65,6 +65,8 @@ class RetryLoop:
         except Exception as error:
             self.stats.alive, self.stats.last_error = False, error
             raise
+        finally:
+            release_frames(self.stats.last_error)
 
     def failure_now(self) -> Exception | None:
         """What to raise if time ran out now. For those who share this stream, on any thread."""

@@ -90,7 +90,7 @@ class RetryPolicy:
         self._flapping |= self._close(now) and bool(suspect)
         give_up, stats = self._config.give_up, self._stats
         if stats.last_error is not failure.error:
-            _release_frames(stats.last_error)
+            release_frames(stats.last_error)
         self.failure = stats.last_error = failure.error
         self.failures += 1
         if self.failures == 1:
@@ -158,8 +158,8 @@ class RetryPolicy:
             self._config.on_outage(None)
 
 
-def _release_frames(error: Exception | None) -> None:
-    """A traceback is part of a cycle, and would hold a dead connection until a full collection."""
+def release_frames(error: Exception | None) -> None:
+    """A traceback is part of a cycle, so it would hold a whole stream until a full collection."""
     for cause in causes_of(error):
         if cause is sys.exc_info()[1]:
             return  # It is the caller's own: the loop runs inside an `except` block.

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import inspect
 import threading
+import weakref
 
 import kubernetes_asyncio.client
 import pytest
@@ -332,3 +333,22 @@ def test_last_error_is_the_latest_even_if_it_is_the_followed_informers(fake):
         fake.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "new"}})
         fake.apply(config_map("b", namespace="new"))
         eventually(lambda: "new/b" in str(maps.status.last_error))
+
+
+@pytest.mark.parametrize("has_failed", [False, True])
+def test_a_namespace_that_leaves_is_freed_without_the_collector(fake, has_failed):
+    def label(value):
+        metadata = {"name": "tenant", "labels": {"a": value}}
+        fake.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+
+    label("yes")
+    v1 = client.CoreV1Api(fake.client())
+    tenants = Informer(v1.list_namespace, label_selector="a=yes")
+    with no_leaks(), Informer(v1.list_namespaced_config_map, namespaces=tenants) as informer:
+        watcher = weakref.ref(informer.store._run.reflectors["tenant"].watcher)
+        eventually(lambda: watcher().request.is_open)
+        if has_failed:
+            fake.drop()
+            eventually(lambda: watcher().stats.retries and watcher().request.is_open)
+        label("no")
+        eventually(lambda: watcher() is None, 5)

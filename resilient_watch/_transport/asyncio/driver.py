@@ -63,6 +63,7 @@ async def drive(
             yield cancelled  # The error waits for the next read.
         raise
     finally:
+        reply = None  # An error's traceback leads back here, and would keep the whole stream alive.
         if (cancelled := await _close(steps, connection)) is not None:
             raise asyncio.CancelledError(*cancelled)
 

@@ -40,5 +40,6 @@ def drive(
             elif step.__class__ is not YieldPoint:
                 reply = connection.perform(step)
     finally:
+        reply = None  # An error's traceback leads back here, and would keep the whole stream alive.
         steps.close()
         connection.close()
