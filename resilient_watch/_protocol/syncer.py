@@ -80,6 +80,8 @@ def allowed_lag(cache: Cache, changes: list[Change]) -> float:
     assert cache.check is not None
     if cache.check.version == cache.position:
         return 0.0 if changes else 1.0
+    if not cache.complete:
+        return _WRITES_LAG  # Objects that are in neither may yet be changed or deleted.
     writes = [change.entry for change in changes if change.type != DELETED and change.entry]
     if any(is_after(entry.version, cache.position) for entry in writes):
         return _WRITES_LAG  # These are still to come.

@@ -111,6 +111,11 @@ class Fold:
         assert self.repeats <= self.kills
         self.kills += 1
 
+    def deletion_was_in_hand(self, name):
+        """A kill can fall between its record and its line. If the object is back in the selector by
+        the next run, it rightly comes as ADDED, since we might have handled that DELETED."""
+        self._in_hand.add(name)
+
     def _add(self, kind, metadata):
         name, uid, version = metadata["name"], metadata["uid"], int(metadata["resourceVersion"])
         known, was_in_hand = self.state.get(name), name in self._in_hand
@@ -209,6 +214,9 @@ class Trial:
                     state = json.loads(state)
                     self.moments["kills in a listing"] += state["next"] != "check"
                     self.moments["kills with an event in hand"] += bool(state["unconfirmed"])
+                    for key, kind in state["unconfirmed"].items():
+                        if kind == "DELETED":
+                            self.fold.deletion_was_in_hand(key.rpartition("/")[2])
 
     def _churn(self):
         while self._is_churning.is_set():
