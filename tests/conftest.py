@@ -1,3 +1,4 @@
+import gc
 import secrets
 import signal
 
@@ -55,3 +56,9 @@ def _server_is_left_running(request):
     for server in used:
         if isinstance(server, RealCluster):
             server.start_server()
+
+
+def pytest_collection_finish():
+    """A full collection would walk every client's models, which stalls a timed test."""
+    gc.collect()
+    gc.freeze()

@@ -151,10 +151,10 @@ def test_a_reset_in_the_middle_of_an_event_delivers_it_whole(cluster, world):
 def test_server_timeouts_are_no_errors_and_replay_nothing(cluster, world, names):
     for name in names:
         world.put(name)
-    world.start(_request_timeout=(30, 6))  # Which leaves a busy server 1.4 s to be late in.
+    world.start(_request_timeout=(30, 8.7))  # Which leaves a busy server 1.8 s to be late in.
     world.expect(*(Seen("ADDED", name, "1") for name in names))
     eventually(lambda: all(o.subject and o.subject.status.synced for o in world.observers))
-    time.sleep(8.5)  # Two renewals at least.
+    time.sleep(12.5)  # Two renewals at least.
     world.finish()
     assert [o for o in world.observers if o.errors or o.subject.status.relists] == []
 

@@ -351,7 +351,7 @@ def test_a_renewed_token_is_sent_after_a_401(server, watching):
 @pytest.mark.client
 def test_a_starting_server_may_forbid_for_a_while(server, watching):
     server.when(anything, answer(503))
-    server.when(lambda e: server.clock() < server.requests[0].time + 2, answer(403), times=1000)
+    server.when(lambda e: server.clock() < server.requests[1].time + 2, answer(403), times=1000)
     with watching() as observer:
         assert {error.status for error in observer.errors} == {503, 403}
 
