@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import functools
+import gc
 import importlib
 import json
+import warnings
 
 import pytest
 from kubernetes import client
@@ -157,6 +159,9 @@ def test_a_fatal_error_survives_a_cancellation_at_every_turn(real, namespace, pa
                     break
         assert task.exception().status == 400
 
+    with warnings.catch_warnings():  # What earlier tests left behind is not this one's to report.
+        warnings.simplefilter("ignore")
+        gc.collect()
     with no_leaks():
         run(package, real.configure, test)
 
