@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import sys
 import threading
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, Protocol, TypeVar
@@ -62,6 +63,8 @@ class Registry(Generic[R]):
 
     def leave(self, queue: SubscriberQueue | None) -> R | None:
         """Returns the runner if that was its last user, who must then stop it."""
+        if sys.is_finalizing():  # At exit, a frozen thread may hold the informer's lock.
+            return None
         lock, shares = self._ours()
         with lock:
             share = next((share for share in shares if queue in share.queues), None)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Callable
 
 from .._cache import diff
@@ -64,7 +65,8 @@ class SharedStream:
             if error := informer.error or self.failure:
                 raise error
         finally:
-            self._finish(informer, queue)
+            if not sys.is_finalizing():  # At exit, a frozen thread may hold the informer's lock.
+                self._finish(informer, queue)
 
     def _deliver(
         self, informer: SharedInformer, queue: SubscriberQueue, started: float, deadline: float
