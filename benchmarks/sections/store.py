@@ -53,7 +53,8 @@ def store(load, compact=True):
         figures["get"] = cpu / len(keys)
 
         figures["select"], selected = _time(lambda: pods.select(label_selector=selector))
-        expect("selected", len(selected), len(range(0, load.count, objects.WORKLOADS)))
+        selected = len(selected)  # Kept alive, the pods would slow the collector in later calls.
+        expect("selected", selected, len(range(0, load.count, objects.WORKLOADS)))
 
         figures["namespace"], small = _time(lambda: pods.select(SMALL_NAMESPACE))
         figures["keys"], small_keys = _time(lambda: pods.select_keys(SMALL_NAMESPACE))
@@ -61,7 +62,7 @@ def store(load, compact=True):
 
         figures["by_index"], indexed = _time(lambda: pods.by_index("node", node))
         expect("nodes", {pod.spec.node_name for pod in indexed}, {node})
-    return {**figures, "selected": len(selected), "indexed": len(indexed)}
+    return {**figures, "selected": selected, "indexed": len(indexed)}
 
 
 def _time(call):

@@ -6,11 +6,11 @@ import math
 from typing import Any
 
 from .._protocol.config import Config
+from .._protocol.steps import FOREVER
 from . import packages
 from .query import Query
 
 _DEFAULT_SILENCE, _LEAST_SILENCE = 30.0, 2.0
-_LONGEST = 1e8  # Seconds. Sockets and timers overflow not far beyond.
 _OVERRIDDEN = (
     "watch follow _preload_content _continue resource_version_match pretty async_req "
     "_return_http_data_only"
@@ -84,4 +84,4 @@ def _number(name: str, value: Any, least: int = 0) -> float | None:
         number = math.nan
     if not number >= least:
         raise ValueError(f"{name} must be a number, {least} or more, not {value!r}")
-    return min(number, _LONGEST)
+    return min(number, FOREVER)

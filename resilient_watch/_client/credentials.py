@@ -70,10 +70,7 @@ class Reason(str):
 def advise(error: BaseException, configuration: Any) -> None:
     """If this is a 401 that no retry can cure, make it say what would."""
     if not getattr(configuration, "refresh_api_key_hook", None):
-        refusal: Any
-        for refusal in causes_of(error):
-            if (
-                getattr(refusal, "status", None) == 401
-                and type(getattr(refusal, "reason", 0)) is str
-            ):
-                refusal.reason = Reason(refusal.reason)
+        cause: Any
+        for cause in causes_of(error):
+            if getattr(cause, "status", None) == 401 and type(getattr(cause, "reason", 0)) is str:
+                cause.reason = Reason(cause.reason)

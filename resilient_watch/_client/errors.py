@@ -23,19 +23,19 @@ def classify(error: Exception, transport: tuple[type[Exception], ...]) -> Except
     """A `RequestError` for an `ApiException` or one of `transport`; any other error as it is."""
     if isinstance(interruption := from_signal_handler(error), Exception):
         return interruption
-    refusal: Any = next(filter(_is_api_exception, causes_of(error)), None)
+    answer: Any = next(filter(_is_api_exception, causes_of(error)), None)
     # Client 36 trips over the empty body of its own TLS error.
-    tripped = isinstance(error, AttributeError) and refusal and not refusal.status
+    tripped = isinstance(error, AttributeError) and answer and not answer.status
     if _is_api_exception(error) or tripped:
         status = None
         with contextlib.suppress(ValueError):
-            body = refusal.body or ""
+            body = answer.body or ""
             status = loads(body if isinstance(body, bytes) else str(body).encode())
-        retry_after = (refusal.headers or {}).get("Retry-After")
-        code = refusal.status if isinstance(refusal.status, int) else 0
-        failure = RequestError(refusal, code, status, retry_after, untrusted=_untrusted(error))
-        if isinstance(getattr(refusal, "reason", None), Reason):  # So that the log has its advice.
-            failure.message = str(refusal.reason)
+        retry_after = (answer.headers or {}).get("Retry-After")
+        code = answer.status if isinstance(answer.status, int) else 0
+        failure = RequestError(answer, code, status, retry_after, untrusted=_untrusted(error))
+        if isinstance(getattr(answer, "reason", None), Reason):  # So that the log has its advice.
+            failure.message = str(answer.reason)
         return failure
     if isinstance(error, transport):
         return RequestError(error, untrusted=_untrusted(error))

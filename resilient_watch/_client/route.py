@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
-from .._protocol.steps import Open, Origin, group_url
+from .._cache.origin import Origin
+from .._protocol.steps import Open, group_url
 
 _METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct
 
-from .._cache.origin import Origin as Origin
+FOREVER = 1e8  # Seconds. Sockets and timers overflow not far beyond.
 
 T = TypeVar("T")
 Steps = Generator[Any, Any, T]

@@ -4,10 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from .._client.query import Query
 from .._protocol.steps import Wait
 from .._transport.asyncio.connection import Connection
-from .._transport.asyncio.waker import Waker
 from ..informer._asyncio import Runner
 from ..informer._queue import SubscriberQueue
 from .disk import DiskWork, WithDisk
@@ -19,23 +17,16 @@ _registry = Registry(Runner)
 class SharedConnection(Connection):
     """Also carries out `Join`, and cuts a `Wait` short when a change is queued."""
 
-    def __init__(self, query: Query) -> None:
-        super().__init__(query)
-        self._news = Waker()
-        self._queue: SubscriberQueue | None = None
-
-    def stop(self) -> None:
-        super().stop()
-        self._news.wake()
+    _queue: SubscriberQueue | None = None
 
     async def perform(self, step: Any, again: bool = False) -> Any:
         if step.__class__ is Wait:
             # After a cancellation, the stream looks at its queue and the time again.
-            return None if again else await self._news.wait(step.seconds)
+            return None if again else await self._waker.wait(step.seconds)
         if step.__class__ is not Join:
             return await super().perform(step, again)
-        key = asyncio.get_running_loop(), step.key
-        informer, self._queue = _registry.join(key, self._query, step.deadline, self._news.wake)
+        on_this_loop = Join((asyncio.get_running_loop(), step.key), step.deadline)
+        informer, self._queue = _registry.join(on_this_loop, self._query, self._waker.wake)
         return informer, self._queue
 
     async def close(self) -> None:

@@ -2,10 +2,8 @@
 
 from typing import Any
 
-from .._client.query import Query
 from .._protocol.steps import Wait
 from .._transport.blocking.connection import Connection
-from .._transport.blocking.waker import Waker
 from ..informer._blocking import Runner
 from ..informer._queue import SubscriberQueue
 from .disk import DiskWork, WithDisk
@@ -17,23 +15,14 @@ _registry = Registry(Runner)
 class SharedConnection(Connection):
     """Also carries out `Join`, and cuts a `Wait` short when a change is queued."""
 
-    def __init__(self, query: Query) -> None:
-        super().__init__(query)
-        self._news = Waker()
-        self._queue: SubscriberQueue | None = None
-
-    def stop(self) -> None:
-        super().stop()
-        self._news.wake()
+    _queue: SubscriberQueue | None = None
 
     def perform(self, step: Any) -> Any:
         if step.__class__ is Wait:
-            return self._news.wait(step.seconds)
+            return self._waker.wait(step.seconds)
         if step.__class__ is not Join:
             return super().perform(step)
-        informer, self._queue = _registry.join(
-            step.key, self._query, step.deadline, self._news.wake
-        )
+        informer, self._queue = _registry.join(step, self._query, self._waker.wake)
         return informer, self._queue
 
     def close(self) -> None:

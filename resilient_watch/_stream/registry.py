@@ -49,14 +49,14 @@ class Registry(Generic[R]):
         self._processes: dict[int, tuple[threading.RLock, list[_Share[R]]]] = {}
 
     def join(
-        self, key: Hashable, query: Query, deadline: float, wake: Callable[[], object]
+        self, step: Join, query: Query, wake: Callable[[], object]
     ) -> tuple[SharedInformer, SubscriberQueue]:
-        lock, shares = self._ours()
+        key, (lock, shares) = step.key, self._ours()
         with lock:
             share = next((s for s in shares if s.key == key and not s.runner.informer.closed), None)
             if share is None:
                 informer = SharedInformer(dataclasses.replace(query.config, lifetime=None))
-                informer.watcher.request.end_by = deadline
+                informer.watcher.request.end_by = step.deadline
                 shares.append(share := _Share(key, self._start(informer, query)))
             share.queues.add(queue := share.runner.informer.subscribe(wake))
             return share.runner.informer, queue

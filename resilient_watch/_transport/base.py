@@ -5,14 +5,12 @@ import errno
 import time
 from typing import Any
 
+from .._cache.origin import Origin
 from .._client import compat, credentials
 from .._client.errors import classify
 from .._client.query import Query
 from .._client.route import Route
 from .._protocol.errors import RequestError, causes_of
-from .._protocol.steps import Origin
-
-FOREVER = 1e8  # Seconds. Sockets and timers overflow not far beyond.
 
 # After a restart every stream asks at once, and hundreds of threads would fight for the GIL. So
 # only `AT_ONCE` requests to one server are under way. One that has taken `SLOW` seconds no longer

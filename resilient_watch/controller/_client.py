@@ -108,7 +108,7 @@ class _Sender:
             sent = link.rest_client().request(method, url, **options)
             response, data = await link.read(await resolved(sent))
             if response.status == 401 and not again:  # Client 37 would raise it only later.
-                raise self.rest.refusal(response, data)
+                raise self.rest.api_error(response, data)
             return response, data
 
         on_answer = before_request(self._server, method, f"{path}?{query}", options.get("body"))

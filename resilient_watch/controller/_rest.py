@@ -71,7 +71,7 @@ class RestClient:
             if self._closed:
                 await self._close_idle()
 
-    def refusal(self, response: Any, body: bytes) -> Exception:
+    def api_error(self, response: Any, body: bytes) -> Exception:
         """The client's own exception for an answer that is no success."""
         package = packages.of_client(self.api_client)
         error: Any = packages.api_error(package, response.status, response.reason or "")
@@ -122,5 +122,5 @@ class RestClient:
             sent = client.call_api(path, method, body=body, auth_settings=_AUTH, **options)
         response, data = await link.read(await resolved(sent))
         if not 200 <= response.status < 300:
-            raise self.refusal(response, data)
+            raise self.api_error(response, data)
         return loads(data)

@@ -17,6 +17,7 @@ from .._client.query import Query
 from .._protocol.config import Config
 from .._protocol.retry_policy import logger
 from .._protocol.status import Status
+from .._protocol.steps import FOREVER
 from ._handle import InformerHandle
 from ._indexer import Indexing
 from ._namespaces import NamespacesInformer, checked_names, require_namespace_keyword
@@ -27,7 +28,6 @@ from ._subscriber import Subscriber
 T = TypeVar("T")
 S = TypeVar("S", bound="BaseSubscription")
 Handler = Callable[..., object]
-_FOREVER = 1e8  # Seconds. Timers overflow not far beyond.
 _OPTIONS = ("metadata_only", "transform", "backoff", "give_up", "on_error")
 
 
@@ -98,7 +98,7 @@ class BaseInformer(Generic[T]):
             raise TypeError("indexes must be a dict from names to functions of an object")
         if (
             not isinstance(self._resync, int | float | None)
-            or not 0 <= (self._resync or 0) < _FOREVER
+            or not 0 <= (self._resync or 0) < FOREVER
         ):
             raise ValueError(f"resync must be a number of seconds, not {self._resync!r}")
         self._query, self._decoder = read_arguments(func, args, kwargs, asynchronous)
@@ -257,7 +257,7 @@ class BaseInformer(Generic[T]):
 
 
 def seconds_of(timeout: float | None) -> float:
-    return _FOREVER if timeout is None else min(timeout, _FOREVER)
+    return FOREVER if timeout is None else min(timeout, FOREVER)
 
 
 def log_handler_error(change: Change) -> None:

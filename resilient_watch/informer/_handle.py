@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from .._cache.cache import Cache, Change
 from .._cache.compression import Entry
+from .._cache.origin import Origin
 from .._json import dumps
 from .._protocol.entries import EntryMaker
 from .._protocol.frames import identify
-from .._protocol.steps import Origin
 from ._indexer import namespace_of
 from ._subscriber import Subscriber
 

@@ -7,12 +7,13 @@ from datetime import timedelta, timezone
 
 import pytest
 
+from resilient_watch._cache.origin import Origin
 from resilient_watch._protocol.config import Config
 from resilient_watch._protocol.errors import RequestError
 from resilient_watch._protocol.logs.follower import LogFollower
 from resilient_watch._protocol.retry_loop import RetryLoop
 from resilient_watch._protocol.status import Stats
-from resilient_watch._protocol.steps import Open, Origin, Read, Wait
+from resilient_watch._protocol.steps import Open, Read, Wait
 from tests.support.kubelet import RECORD_SIZE, SECOND, Log, Reader
 
 TEXTS = [b"same\n"] * 4 + [b"\n", b"caf\xc3\xa9 \xff\r\n", b"1999-01-01T00:00:00Z own\n", b"a b\n"]

@@ -7,13 +7,14 @@ from typing import Any
 import aiohttp
 from aiohttp.http import HttpProcessingError
 
+from ..._cache.origin import Origin
 from ..._client import packages
 from ..._client.errors import NETWORK, classify
 from ..._client.query import Query
 from ..._client.route import Route
 from ..._protocol.errors import RequestError
-from ..._protocol.steps import Call, Open, Origin, Read
-from ..base import FOREVER, BaseConnection
+from ..._protocol.steps import FOREVER, Call, Open, Read
+from ..base import BaseConnection
 from .pacing import paced
 from .response import Response
 from .session import Session

@@ -10,13 +10,14 @@ from typing import Any
 import requests
 import urllib3
 
+from ..._cache.origin import Origin
 from ..._client import compat, packages
 from ..._client.errors import NETWORK, classify
 from ..._client.query import Query
 from ..._client.route import Route
 from ..._protocol.errors import RequestError
-from ..._protocol.steps import Call, Open, Origin, Read
-from ..base import FOREVER, BaseConnection
+from ..._protocol.steps import FOREVER, Call, Open, Read
+from ..base import BaseConnection
 from .canceller import SocketCanceller
 from .chunks import forget_tls_error
 from .jobs import Job, start_job
