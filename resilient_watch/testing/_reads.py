@@ -81,6 +81,7 @@ class Watch:
         timeout = query.integer("timeoutSeconds")
         # Each event, or None for the end, with the time of the write that caused it.
         self._queue: deque[tuple[float, Json | None]] = deque()
+        self._error: Json | None = None  # The last event. No write caused it, so it never lags.
         self._woken = asyncio.Event()
         self._ended = False
         self._timers: list[asyncio.TimerHandle] = []
@@ -100,7 +101,8 @@ class Watch:
             if wait <= 0:
                 return self._queue.popleft()[1]
             if self._ended:
-                return None
+                error, self._error = self._error, None
+                return error
             if wait < math.inf:
                 self._timers.append(asyncio.get_running_loop().call_later(wait, self.wake))
             self._woken.clear()
@@ -135,7 +137,7 @@ class Watch:
             for change in store.changes_after(self._sent, resource):
                 self._observe(change)
         except StatusError as expired:
-            self._queue.append((-math.inf, {"type": "ERROR", "object": expired.body}))
+            self._error = {"type": "ERROR", "object": expired.body}
             self.end()
 
     def _observe(self, change: Change) -> None:

@@ -50,6 +50,15 @@ def test_the_deletions_of_a_removed_kind_still_come(fake, fake_wire):
         assert [event["type"] for event in events] == ["ADDED", "DELETED"]
 
 
+@pytest.mark.parametrize("seconds", [600, float("inf")])
+def test_expired_history_is_reported_at_once(fake, fake_wire, seconds):
+    old = version(fake_wire.put("a"))
+    fake.expire()
+    with fake.lag(seconds):
+        events = fake_wire.watch("configmaps", resourceVersion=old)
+        assert [(event["type"], event["object"]["code"]) for event in events] == [("ERROR", 410)]
+
+
 @pytest.mark.parametrize("seconds", [-1, float("nan")])
 def test_a_lag_is_not_negative(fake, seconds):
     with pytest.raises(ValueError, match="0 or more"):
