@@ -28,7 +28,7 @@ from ._transforms import require_kept
 T_contra = TypeVar("T_contra", contravariant=True)
 
 _REQUEST_SECONDS = 35.0  # An admission webhook may take 30.
-_EVENT_SECONDS = 10.0  # After which a key comes back even without the event of a write.
+_REQUEUE_SECONDS = 10.0  # After a write, the key comes back this soon even if no event does.
 _TRIES = 5  # Conflicts in a row, after which the key fails and backs off.
 
 
@@ -79,14 +79,15 @@ class Finalizing:
     def __init__(self, finalizer: Finalizer[Any], primary: Source) -> None:
         self.name, self._cleanup, self._only = finalizer.name, finalizer.cleanup, finalizer.only
         self._primary, self._informer = primary, primary.handle
-        self._cleaned: dict[str, str | None] = {}  # Uids whose finalizer the cache still shows.
+        # From key to uid: objects that are cleaned up, but whose finalizer the cache still shows.
+        self._cleaned: dict[str, str | None] = {}
         self.refuse_selector()
         require_kept(primary.handle, "a finalizer", "finalizers", "deletionTimestamp")
 
     def refuse_selector(self) -> None:
         """A wrapper's selector shows only once it has made a request."""
-        watched = self._primary.watched
-        if self._informer.selective or (watched and watched[1].selectors):
+        collection = self._primary.collection
+        if self._informer.selective or (collection and collection.selectors):
             raise ValueError(
                 "a finalizer cannot be used on an informer with a selector, since an object that "
                 "left the selector could never be deleted; use Finalizer(only=...) instead"
@@ -115,8 +116,8 @@ class Finalizing:
             if again is not None:
                 return again
             self._cleaned[key] = entry.uid
-        yield from self._move_on(key, entry, phase)
-        return _EVENT_SECONDS
+        yield from self._add_or_remove(key, entry, phase)
+        return _REQUEUE_SECONDS
 
     def _phase_of(self, entry: Entry, document: Any = None) -> Phase:
         metadata = dig(document or loads(entry.body()), "metadata") or {}
@@ -133,8 +134,8 @@ class Finalizing:
         except Exception:  # The call will raise it again, and fail.
             return None
 
-    def _move_on(self, key: Key, entry: Entry, phase: Phase) -> Steps[None]:
-        """Add or remove the finalizer, for as long as the same object is in that phase."""
+    def _add_or_remove(self, key: Key, entry: Entry, phase: Phase) -> Steps[None]:
+        """Retries a conflict from a fresh read, while the same object is still in that phase."""
         for tries_left in reversed(range(_TRIES)):
             try:
                 return (yield from self._patch(key, entry, present=phase is Phase.UNPROTECTED))
@@ -152,21 +153,21 @@ class Finalizing:
         others = [name for name in _finalizers(loads(entry.body())) if name != self.name]
         wanted = [*others, self.name] if present else others
         patch = {"metadata": {"resourceVersion": entry.version, "finalizers": wanted}}
-        path = f"{self._collection(key)}/{quote(key.name, safe='')}"
+        path = f"{self._collection_path(key)}/{quote(key.name, safe='')}"
         stored = yield Request("PATCH", path, patch, _REQUEST_SECONDS)
         if present and self.name not in _finalizers(stored):
             raise RuntimeError(f"the server dropped the finalizer {self.name}; is it a webhook?")
 
     def _read(self, key: Key) -> Steps[Entry | None]:
-        """By a list of one name, which the informer's role allows, as it may not allow a `get`."""
+        """Lists one name, since the informer's role allows a `list` but may not allow a `get`."""
         query = urlencode({"fieldSelector": with_name(None, key.name)})
-        page = yield Request("GET", f"{self._collection(key)}?{query}", None, _REQUEST_SECONDS)
+        page = yield Request("GET", f"{self._collection_path(key)}?{query}", None, _REQUEST_SECONDS)
         items = dig(page, "items")
         return self._informer.entry_from(key, items[0], self._primary.kind) if items else None
 
-    def _collection(self, key: Key) -> str:
-        assert self._primary.watched is not None
-        collection = self._primary.watched[1]
+    def _collection_path(self, key: Key) -> str:
+        collection = self._primary.collection
+        assert collection is not None
         scope = f"/namespaces/{key.namespace}" if key.namespace else ""
         return f"{collection.root}{scope}/{collection.resource[1]}"
 

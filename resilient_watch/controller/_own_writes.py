@@ -31,6 +31,8 @@ from ._writes import Collection, Effect, Server, Write, WriteRequest
 _CHECK_SECONDS, _HEALTHY_CHECKS = 100.0, 3
 _SWEEP_SIZE = 500
 
+_Target = tuple[Source, str]  # An informer, and the key of an object that was written.
+
 
 class Before(NamedTuple):
     """Where an informer that would show a write stood, just before the request was sent."""
@@ -91,20 +93,16 @@ class Expectation:
 class OwnWrites:
     def __init__(self, sources: Callable[[], Iterable[Source]], clock: Clock) -> None:
         self._sources, self._clock = sources, clock
-        # By informer and object, and then by the key that wrote. Writes are in the order made.
-        self._expected: OrderedDict[tuple[Source, str], dict[str, list[Expectation]]]
-        self._expected = OrderedDict()
-        self._targets: dict[str, set[tuple[Source, str]]] = {}
+        # By target, and then by the key that wrote. Writes are in the order made.
+        self._expected: OrderedDict[_Target, dict[str, list[Expectation]]] = OrderedDict()
+        self._targets: dict[str, set[_Target]] = {}  # By the key that wrote.
 
     def before(self, server: Server, request: WriteRequest) -> list[Before]:
         """Call it as a request is sent. It has an item for each informer that could show it."""
         found = []
         for source in self._sources():
-            if source.watched is None or not server.same_as(source.watched[0]):
-                continue
-            collection = source.watched[1]
-            covered = collection.namespace in (None, request.namespace)
-            if collection.resource != request.resource or not covered:
+            collection = source.collection
+            if collection is None or not collection.covers(server, request):
                 continue
             if progress := source.handle.progress(request.namespace):
                 entry = source.latest(request.key) if request.key else None
@@ -150,12 +148,12 @@ class OwnWrites:
             keys += self.changed(*target)
         return keys
 
-    def _check(self, target: tuple[Source, str], key: str) -> bool:
+    def _check(self, target: _Target, key: str) -> bool:
         """Returns whether that ended the key's last wait."""
         waiting = self._expected[target]
         # All at once, since one write can bring into the store what the next takes out of it.
         unmet = next((each for each in waiting[key] if not each.met), None)
-        if unmet is not None and not self._hopeless(key, unmet):
+        if unmet is not None and not self._give_up(key, unmet):
             return False
         del waiting[key]
         if not waiting:
@@ -165,19 +163,17 @@ class OwnWrites:
             del self._targets[key]
         return key not in self._targets
 
-    def _hopeless(self, key: str, unmet: Expectation) -> bool:
+    def _give_up(self, key: str, unmet: Expectation) -> bool:
+        """Whether the informer has been healthy for too long without showing the write."""
         if (now := self._clock()) - unmet.checked_at < _CHECK_SECONDS:
             return False
         source, unmet.checked_at = unmet.before.source, now
         unmet.healthy_checks = unmet.healthy_checks + 1 if source.healthy else 0
-        if hopeless := unmet.healthy_checks >= _HEALTHY_CHECKS:
-            message = (
-                "%r waits no longer: %s is healthy, but has not shown its write to %r in %.0f s"
-            )
-            logger.warning(
-                message, key, source.handle.name, unmet.write.key, now - unmet.answered_at
-            )
-        return hopeless
+        if unmet.healthy_checks < _HEALTHY_CHECKS:
+            return False
+        message = "%r waits no longer: %s is healthy, but has not shown its write to %r in %.0f s"
+        logger.warning(message, key, source.handle.name, unmet.write.key, now - unmet.answered_at)
+        return True
 
 
 def cause_of(change: Change, *, content: bool, deletion: bool) -> Cause:

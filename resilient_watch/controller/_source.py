@@ -1,11 +1,12 @@
 """An informer, as a controller sees it."""
 
 from collections import deque
+from collections.abc import Iterator
 from typing import Any
 
 from .._cache.cache import DELETED, Change
 from .._cache.compression import Entry
-from ..informer._handle import InformerHandle
+from ..informer._handle import InformerHandle, Progress
 from ._writes import Collection, Server
 
 
@@ -15,9 +16,9 @@ class Source:
     def __init__(self, handle: InformerHandle[Any], api_client: Any) -> None:
         """`api_client` is the informer's, or None if a wrapper hides it."""
         self.handle = handle
-        self.deleted: deque[str | None] = deque(maxlen=1000)  # The uids that it lost last.
+        self.deleted: deque[str | None] = deque(maxlen=1000)  # The uids deleted most recently.
         self._ca = Server.of(api_client).ca if api_client else None
-        self._watched: tuple[Server, Collection] | None = None
+        self._collection: Collection | None = None
         self._kind: tuple[str, str] | None = None
 
     def note(self, change: Change) -> None:
@@ -29,26 +30,26 @@ class Source:
         return self.handle.informer.status.healthy
 
     @property
-    def watched(self) -> tuple[Server, Collection] | None:
+    def collection(self) -> Collection | None:
         """Known once a request has been answered. With `namespaces=`, any watch stands for all."""
-        for namespace in self.handle.namespaces if self._watched is None else ():
-            progress = self.handle.progress(namespace)
-            if progress and progress.origin and (collection := Collection.of(progress.origin)):
-                if namespace is not None:
-                    collection = collection._replace(namespace=None)
-                server = Server(progress.origin.server, collection.prefix, self._ca)
-                self._watched = server, collection
-                break
-        return self._watched
+        if self._collection is None:
+            for namespace, progress in self._watches():
+                if progress.origin and (found := Collection.of(progress.origin, self._ca)):
+                    self._collection = found._replace(namespace=None) if namespace else found
+                    break
+        return self._collection
 
     @property
     def kind(self) -> tuple[str, str] | None:
         """The objects' apiVersion and kind, once known."""
-        for namespace in self.handle.namespaces if self._kind is None else ():
-            if (progress := self.handle.progress(namespace)) and progress.kind:
-                self._kind = progress.kind
-                break
+        if self._kind is None:
+            self._kind = next((each.kind for _, each in self._watches() if each.kind), None)
         return self._kind
+
+    def _watches(self) -> Iterator[tuple[str | None, Progress]]:
+        for namespace in self.handle.namespaces:
+            if progress := self.handle.progress(namespace):
+                yield namespace, progress
 
     def latest(self, key: str) -> Entry | None:
         """The object's latest state, even if it is a bad object."""

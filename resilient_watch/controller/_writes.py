@@ -28,7 +28,7 @@ _FIELDS = {"source": "source.component", "status.successful": "status.succeeded"
 class Server(NamedTuple):
     address: str
     prefix: str  # Some proxies serve many clusters, each under a path.
-    ca: bytes | None = None
+    ca: bytes | None
 
     @classmethod
     def of(cls, api_client: Any) -> "Server":
@@ -48,23 +48,34 @@ class Server(NamedTuple):
 class Collection(NamedTuple):
     """What a watch asks for."""
 
-    prefix: str
+    server: Server
     root: str  # Such as "/apis/batch/v1".
     resource: tuple[str, str]  # The group and the plural.
     namespace: str | None
     selectors: dict[str, str]
 
     @classmethod
-    def of(cls, origin: Origin) -> "Collection | None":
+    def of(cls, origin: Origin, ca: bytes | None) -> "Collection | None":
         if (found := _COLLECTION.fullmatch(origin.path)) is None:
             return None
-        where = found["prefix"].rstrip("/"), found["root"], _resource(found)
-        return cls(*where, found["namespace"] or None, dict(origin.selectors))
+        server = Server(origin.server, found["prefix"].rstrip("/"), ca)
+        namespace = found["namespace"] or None
+        return cls(server, found["root"], _resource(found), namespace, dict(origin.selectors))
+
+    def covers(self, server: Server, request: "WriteRequest") -> bool:
+        """Whether the request writes to this collection, selectors aside."""
+        return (
+            server.same_as(self.server)
+            and request.resource == self.resource
+            and self.namespace in (None, request.namespace)
+        )
 
     def selects(self, obj: Any) -> bool:
-        """Whether an object is sure to match the selectors. It is None if unknown."""
-        if obj is None or not self.selectors:
-            return not self.selectors
+        """Whether an object is sure to match the selectors. `obj` is None if it is unknown."""
+        if not self.selectors:
+            return True
+        if obj is None:
+            return False
         labels = parse_labels(self.selectors.get("labelSelector", ""))
         terms = re.findall(r"(?:\\.|[^,\\])+", self.selectors.get("fieldSelector", ""))
         return labels.matches(dig(obj, "metadata", "labels") or {}) and all(
