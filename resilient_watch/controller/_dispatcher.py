@@ -21,42 +21,47 @@ class Phase(enum.Enum):
 
 class Dispatcher:
     def __init__(
-        self, driver: Driver, source: Source, on_change: Callable[[Source, str], None]
+        self,
+        driver: Driver,
+        source: Source,
+        on_change: Callable[[Source, str], None],
+        notify: Callable[[], object],
+        fail: Callable[[BaseException], None],
     ) -> None:
-        """`on_change` gets each object's key, after the routes have."""
+        """`on_change` gets each object's key, after the routes have.
+
+        `notify` is called when this dispatcher goes live, and when its informer ends.
+        """
         self.source = source
         self.routes: list[Route] = []
-        self.on_rejection: Callable[[str], None] = lambda key: None
         self.phase = Phase.NEW
-        self._driver, self._on_change = driver, on_change
+        self._driver, self._on_change, self._notify, self._fail = driver, on_change, notify, fail
         self._waker = driver.waker()
         self._task: Task | None = None
-        self._rejected: set[str] = set()
-        self._verdicts: deque[str] = deque()  # The keys of bad objects that have news.
+        self._bad_keys: set[str] = set()
+        self._bad_changes: deque[str] = deque()  # Keys to pass to `Route.dispatch_bad_object`.
         self._rounds = self._last_empty_round = 0
 
-    def acquire(self, on_end: Callable[[], object]) -> None:
+    def acquire(self) -> None:
         """Start the informer, unless it is running."""
-        handle = self.source.handle
-        handle.acquire()
-        handle.listen(self._listen, on_end)
+        self.source.handle.acquire()
+        self.source.handle.listen(self._listen, self._notify)
 
     def _listen(self, change: Change) -> None:
         """Gets what a subscriber does not. The informer is locked, so it must take no lock."""
         self.source.note(change)
-        if change.error is not None or change.key in self._rejected:
+        if change.error is not None or change.key in self._bad_keys:
             if self.source.handle.rejection(change.key) is None:
-                self._rejected.discard(change.key)
+                self._bad_keys.discard(change.key)
             else:
-                self._rejected.add(change.key)
-            self._verdicts.append(change.key)
+                self._bad_keys.add(change.key)
+            self._bad_changes.append(change.key)
             self._waker.wake()
 
-    def start(self, notify: Callable[[], object], fail: Callable[[BaseException], None]) -> None:
-        """`notify` is called once it is live."""
+    def start(self) -> None:
         self.phase = Phase.OPENING
         subscriber = self.source.handle.subscribe(self._waker.wake)
-        self._task = self._driver.spawn(self._run(subscriber, notify, fail))
+        self._task = self._driver.spawn(self._run(subscriber))
 
     def flush(self) -> Callable[[], bool]:
         """Returns a test of whether all that the store shows now has been dispatched."""
@@ -71,30 +76,27 @@ class Dispatcher:
             await self._task.join(0.5)  # A mapping that hangs must not hold up the stop.
         await resolved(self.source.handle.release())
 
-    async def _run(
-        self,
-        subscriber: Subscriber,
-        notify: Callable[[], object],
-        fail: Callable[[BaseException], None],
-    ) -> None:
+    async def _run(self, subscriber: Subscriber) -> None:
         try:
             while self.phase is not Phase.ENDED and not subscriber.ended:
-                await self._round(subscriber, notify)
+                await self._round(subscriber)
         except BaseException as error:
-            fail(error)
+            self._fail(error)
         finally:
             subscriber.cancel()
 
-    async def _round(self, subscriber: Subscriber, notify: Callable[[], object]) -> None:
+    async def _round(self, subscriber: Subscriber) -> None:
         self._rounds += 1
-        while self._verdicts:
-            self.on_rejection(key := self._verdicts.popleft())
+        while self._bad_changes:
+            key = self._bad_changes.popleft()
+            for route in self.routes:
+                route.dispatch_bad_object(key)
             self._on_change(self.source, key)
         change = subscriber.next()
         opening = change is not None and change.type == ADDED and change.position is None
         if self.phase is Phase.OPENING and not opening:
             self.phase = Phase.LIVE
-            notify()
+            self._notify()
         if change is not None:
             for route in self.routes:
                 route.dispatch(change, change.resync or self.phase is Phase.OPENING)

@@ -18,14 +18,11 @@ from ._source import Source
 async def wait_idle(loop: ControlLoop, timeout: float | None) -> bool:
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
 
-    def stopped() -> bool:
-        return loop.stop_requested or (loop.manager is not None and loop.manager.stopping)
-
     async def wait(done: Callable[[], object]) -> bool:
-        in_time = await until(loop.driver, lambda: stopped() or done(), deadline)
+        in_time = await until(loop.driver, lambda: loop.stopping or done(), deadline)
         if loop.error is not None:
             raise loop.error
-        return in_time and not stopped()
+        return in_time and not loop.stopping
 
     if not await wait(lambda: loop.has_synced):
         return False

@@ -21,7 +21,7 @@ from .._protocol.status import combine
 from .._protocol.steps import Steps
 from ..informer._handle import InformerHandle
 from ..informer._store import Key
-from . import _dispatcher, _triggers
+from . import _dispatcher
 from ._callbacks import describe, require_function
 from ._client import make_client
 from ._dispatcher import Dispatcher
@@ -35,6 +35,7 @@ from ._rest import RestClient
 from ._source import Source
 from ._status import ControllerStatus
 from ._steps import Invoke, Request
+from ._triggers import Mapper, PrimaryRoute, RelatedRoute, When
 from ._workers import Workers, before_request
 from ._writes import Server
 
@@ -59,7 +60,7 @@ class Phase(enum.Enum):
 class Options:
     reconcile: Callable[..., object]
     workers: int
-    when: _triggers.When | None
+    when: When | None
     finalizer: Finalizer[Any] | None
     election: LeaderElection | None
     shard: Shard
@@ -71,6 +72,8 @@ class Options:
         require_function("reconcile", self.reconcile, "key", "obj", coroutine=driver.asynchronous)
         if not isinstance(workers, int) or workers < 1:
             raise ValueError(f"workers must be a whole number, 1 or more, not {workers!r}")
+        if self.when is not None:
+            require_function("when", self.when, "old", "new")
         if not isinstance(finalizer, Finalizer | None):
             raise TypeError(f"finalizer must be a Finalizer(name, cleanup), not {finalizer!r}")
         if finalizer is not None:
@@ -113,14 +116,13 @@ class ControlLoop:
         self._events = EventRecorder(time.monotonic, time.time, self._events_waker.wake)
         self._events_task: Task | None = None
 
-        dispatcher = self.dispatcher_of(informer)
+        dispatcher = self._dispatcher_of(informer)
         self.primary = dispatcher.source
         self._connect()
         finalizer = options.finalizer
         self._finalizing = Finalizing(finalizer, self.primary) if finalizer else None
-        wanted = _triggers.Filter(self.primary.handle, options.when)
-        dispatcher.routes.append(_triggers.PrimaryRoute(wanted, self._finalizing, self.add))
-        dispatcher.on_rejection = lambda key: self.add(key, Trigger.CHANGE, ())
+        route = PrimaryRoute(self.primary.handle, options.when, self._finalizing, self.add)
+        dispatcher.routes.append(route)
         if options.election is not None:
             shard = options.shard and (options.shard[0], options.shard[1])
             self._elects_with = options.election._candidate.admit(driver, shard, self._api_client)
@@ -143,20 +145,23 @@ class ControlLoop:
     def client(self) -> Any:
         return client_for(self.driver, "controller.client", None, self._client)
 
-    def dispatcher_of(self, informer: Any) -> Dispatcher:
+    def _dispatcher_of(self, informer: Any) -> Dispatcher:
         if self.claim.locked():
             raise RuntimeError("call owns() and watches() before the controller starts")
         if informer not in self.dispatchers:
             handle = InformerHandle(informer)
             source = Source(handle, usable_client(self.driver, handle.api_client))
-            self.dispatchers[informer] = Dispatcher(self.driver, source, self.workers.changed)
+            self.dispatchers[informer] = Dispatcher(
+                self.driver, source, self.workers.changed, self._wake, self.fail
+            )
         return self.dispatchers[informer]
 
-    def follow(self, informer: Any, mapper: _triggers.Mapper, when: _triggers.When | None) -> None:
-        wanted = _triggers.Filter(InformerHandle(informer), when)
-        dispatcher, limiter = self.dispatcher_of(informer), self.workers.queue.limiter
+    def follow(self, informer: Any, mapper: Mapper, when: When | None) -> None:
+        if when is not None:
+            require_function("when", when, "old", "new")
+        dispatcher, limiter = self._dispatcher_of(informer), self.workers.queue.limiter
         handle = dispatcher.source.handle
-        route = _triggers.RelatedRoute(handle, wanted, mapper, self.add, time.monotonic, limiter)
+        route = RelatedRoute(handle, when, mapper, self.add, time.monotonic, limiter)
         dispatcher.routes.append(route)
 
     def add(self, key: str, trigger: Trigger, cause: Cause) -> None:
@@ -193,6 +198,10 @@ class ControlLoop:
         return {name: str(value) for name, value in about.items() if value}
 
     @property
+    def stopping(self) -> bool:
+        return self.stop_requested or (self.manager is not None and self.manager.stopping)
+
+    @property
     def status(self) -> ControllerStatus:
         caches = combine([source.handle.informer.status for source in self._sources()])
         fields = {each.name: getattr(caches, each.name) for each in dataclasses.fields(caches)}
@@ -213,17 +222,17 @@ class ControlLoop:
 
     # What its manager calls, in this order.
 
-    def open(self, manager: "Manager") -> None:
+    def open(self) -> None:
         self.phase = Phase.SYNCING
         if (election := self._options.election) is not None:
-            self._member = election._candidate.join(self.driver, self._elects_with, manager.wake)
+            self._member = election._candidate.join(self.driver, self._elects_with, self._wake)
         if self._rest is not None:
             events = self._rest.run(self._events.run(), self._events_waker)
             self._events_task = self.driver.spawn(events)
         for dispatcher in self.dispatchers.values():
-            dispatcher.acquire(manager.wake)
+            dispatcher.acquire()
 
-    def advance(self, manager: "Manager") -> None:
+    def advance(self) -> None:
         """Move on as far as is possible now, or raise what has ended one of the parts."""
         self._check_parts()
         dispatchers = self.dispatchers.values()
@@ -232,7 +241,7 @@ class ControlLoop:
                 self._finalizing.refuse_selector()
             self.phase = Phase.QUEUEING
             for dispatcher in dispatchers:
-                dispatcher.start(manager.wake, self.fail)
+                dispatcher.start()
         opened = all(each.phase is _dispatcher.Phase.LIVE for each in dispatchers)
         if self.phase is Phase.QUEUEING and opened:
             self.phase, self._deadline = Phase.STANDBY, self._next_sweep()
@@ -290,6 +299,10 @@ class ControlLoop:
 
     # The rest.
 
+    def _wake(self) -> None:
+        assert self.manager is not None
+        self.manager.wake()
+
     def _sources(self) -> list[Source]:
         return [dispatcher.source for dispatcher in self.dispatchers.values()]
 
@@ -318,15 +331,13 @@ class ControlLoop:
             raise self._member.error
 
     def _may_work(self) -> bool:
-        assert self.manager is not None
         intact = not any(each.source.handle.ended for each in self.dispatchers.values())
-        return not self.manager.stopping and intact and self._elected
+        return not self.stopping and intact and self._elected
 
     def _worker_ended(self, error: BaseException | None) -> None:
-        assert self.manager is not None
         if error is not None:
             self.fail(error)
-        self.manager.wake()
+        self._wake()
 
     def _job(self, key: Key) -> Steps[float | None]:
         """All that one call of a key does."""

@@ -103,11 +103,11 @@ class Manager:
     async def _work(self) -> None:
         for loop in self._running():
             with self._blaming(loop):
-                loop.open(self)
+                loop.open()
         while not self.stopping:
             for loop in self._running():
                 with self._blaming(loop):
-                    loop.advance(self)
+                    loop.advance()
             if not self.stopping:
                 synced = all(loop.has_synced for loop in self._loops)
                 await self._waker.wait(_TICK if synced else _SHORT_TICK)

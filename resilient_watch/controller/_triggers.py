@@ -7,7 +7,7 @@ the same shape whether the informer gives models, dicts or Structs.
 import itertools
 import random
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any
 
 from .._cache.cache import DELETED, MODIFIED, Change
 from .._cache.compression import Entry
@@ -41,42 +41,32 @@ def generation_changed(old: Any, new: Any) -> bool:
     return after is None or before != after
 
 
-class Route(Protocol):
+class Route:
+    """One way in which an informer's changes queue keys."""
+
     def dispatch(self, change: Change, listing: bool) -> None:
         """`listing` is true of the objects that were there at the start, and of a resync."""
+        raise NotImplementedError
+
+    def dispatch_bad_object(self, key: str) -> None:
+        """A bad object has changed, or an object has turned bad or good."""
 
     def retry(self) -> float | None:
         """Do what has failed before and is due. Returns the seconds until more is."""
+        return None
 
 
-class Filter:
-    """The user's `when`, and what it cannot refuse."""
-
-    def __init__(self, informer: InformerHandle[Any], when: When | None) -> None:
-        if when is not None:
-            require_function("when", when, "old", "new")
-        self.active = when is not None
-        self._when = when
-        self._decode = informer.decode
-
-    def passes(self, change: Change, old: Any, new: Any) -> bool:
-        """`old` and `new` are the JSON of an update."""
-        if self._when is None or _starts_deletion(old, new):
-            return True
-        if self._when is generation_changed:
-            return generation_changed(old, new)
-        try:
-            return bool(self._when(*map(self._decode, _states(change))))
-        except Exception as error:
-            log_failure(error, "when failed for %r, so the update counts", change.key)
-            return True
-
-
-class PrimaryRoute:
+class PrimaryRoute(Route):
     """Each object queues its own key."""
 
-    def __init__(self, wanted: Filter, finalizing: Finalizing | None, add: Add) -> None:
-        self._wanted, self._finalizing, self._add = wanted, finalizing, add
+    def __init__(
+        self,
+        informer: InformerHandle[Any],
+        when: When | None,
+        finalizing: Finalizing | None,
+        add: Add,
+    ) -> None:
+        self._informer, self._when, self._finalizing, self._add = informer, when, finalizing, add
 
     def dispatch(self, change: Change, listing: bool) -> None:
         if listing:
@@ -88,7 +78,7 @@ class PrimaryRoute:
         old, new = documents = _documents(states)
         if _starts_deletion(old, new) or (finalizing and finalizing.concerns(states, documents)):
             self._add(change.key, Trigger.CHANGE, ())
-        elif self._wanted.passes(change, old, new):
+        elif self._when is None or _matters(self._when, self._informer, change, old, new):
             content, metadata = _what_changed(old, new)
             if content or metadata:
                 cause = cause_of(change, content=content, deletion=False)
@@ -96,41 +86,45 @@ class PrimaryRoute:
             else:
                 self._add(change.key, Trigger.STATUS, ())
 
-    def retry(self) -> float | None:
-        return None
+    def dispatch_bad_object(self, key: str) -> None:
+        self._add(key, Trigger.CHANGE, ())
 
 
-class RelatedRoute:
+class RelatedRoute(Route):
     """Each object queues the keys that a mapper gives for it. A mapper that fails is retried."""
 
     def __init__(
         self,
         informer: InformerHandle[Any],
-        wanted: Filter,
+        when: When | None,
         mapper: Mapper,
         add: Add,
         clock: Clock,
         limiter: RetryLimiter,
     ) -> None:
-        self._informer, self._wanted, self._mapper, self._add = informer, wanted, mapper, add
+        self._informer, self._when, self._mapper, self._add = informer, when, mapper, add
         self._retries = WorkQueue(clock, random.Random(), limiter=limiter)
         self._unmapped: dict[str, list[Entry]] = {}
 
     def dispatch(self, change: Change, listing: bool) -> None:
-        states, wanted = _states(change), self._wanted
-        if wanted.active and _is_update(change) and not wanted.passes(change, *_documents(states)):
-            return
+        states = _states(change)
+        if self._when is not None and _is_update(change):
+            old, new = _documents(states)
+            forced = _starts_deletion(old, new)
+            if not forced and not _matters(self._when, self._informer, change, old, new):
+                return
         trigger = Trigger.LISTING if listing else Trigger.CHANGE
         # Whatever happens to an object that a call has deleted follows from that deletion.
         cause = cause_of(change, content=False, deletion=True)
-        # Whom it concerned before must hear of it too.
+        # The old state is mapped too, so that a former owner hears of the change.
         failed, error = self._map(change.key, states, trigger, cause)
         if error is None:
             return
         earlier = self._unmapped.get(change.key, [])
         waiting = earlier + [entry for entry in failed if entry not in earlier]
+        # At the limit, keep the oldest state and the newest ones.
         self._unmapped[change.key] = waiting[:1] + waiting[1:][1 - _MAX_UNMAPPED :]
-        if not earlier:  # Its first failure is entered as that of a call.
+        if not earlier:  # The queue backs off only from a call, so record this try as one.
             self._retries.begin(change.key)
             self._end_try(change.key, error)
 
@@ -208,6 +202,17 @@ def checked_key(key: object) -> str:
     if key.count("/") > 1 or not all(key.split("/")):
         raise ValueError(f'a key is "namespace/name" or "name", not {key[:300]!r}')
     return key
+
+
+def _matters(when: When, informer: InformerHandle[Any], change: Change, old: Any, new: Any) -> bool:
+    """Ask the user's `when` about an update, whose JSON is `old` and `new`."""
+    if when is generation_changed:  # It can read the JSON, which saves decoding.
+        return generation_changed(old, new)
+    try:
+        return bool(when(*map(informer.decode, _states(change))))
+    except Exception as error:
+        log_failure(error, "when failed for %r, so the update counts", change.key)
+        return True
 
 
 def _is_update(change: Change) -> bool:
