@@ -20,7 +20,7 @@ from ._steps import Request, timestamp
 _PERIOD = 5.0  # The least time between two writes of one Event.
 _REQUEST_SECONDS = 5.0
 _TRIES = 12
-_MAX_EVENTS = 4096  # That are remembered, and that wait to be written.
+_MAX_EVENTS = 4096  # Limits both the Events that are remembered and those that are queued.
 _MAX_MESSAGE = 4096
 _REMINDER = 60.0
 
@@ -40,12 +40,12 @@ class _Series:
 
 class EventRecorder:
     def __init__(self, clock: Clock, wall_clock: Clock, wake: Callable[[], object]) -> None:
+        self.deadline = math.inf  # By which `run` ends. It is finite once closed.
         self._clock, self._wall_clock, self._wake = clock, wall_clock, wake
         self._lock = threading.RLock()
         self._series: OrderedDict[tuple[Any, ...], _Series] = OrderedDict()
         self._due: list[tuple[float, int, _Series]] = []  # A heap.
         self._numbers = itertools.count()
-        self._deadline = math.inf  # Once closed.
         self._warned_at = -math.inf
 
     def record(
@@ -74,7 +74,7 @@ class EventRecorder:
 
     def close(self, seconds: float) -> None:
         """Write what is waiting at once, and end `run` within this time."""
-        self._deadline = self._clock() + seconds
+        self.deadline = self._clock() + seconds
         self._wake()
 
     def warn(self, reason: str) -> None:
@@ -83,8 +83,8 @@ class EventRecorder:
             logger.warning("an Event was not recorded: %s", reason)
 
     def run(self) -> Steps[None]:
-        while self._clock() < self._deadline:
-            closed = self._deadline < math.inf
+        while self._clock() < self.deadline:
+            closed = self.deadline < math.inf
             left = self._due[0][0] - self._clock() if self._due else math.inf
             if self._due and (closed or left <= 0):
                 with self._lock:
@@ -116,7 +116,7 @@ class EventRecorder:
             series.exists, series.failures = True, 0
         except RequestError as failure:
             series.failures += 1
-            if failure.permanent or series.failures >= _TRIES or self._deadline < math.inf:
+            if failure.permanent or series.failures >= _TRIES or self.deadline < math.inf:
                 self.warn(failure.describe())
             else:
                 with self._lock:
@@ -126,7 +126,7 @@ class EventRecorder:
         metadata = series.event["metadata"]
         path = f"/api/v1/namespaces/{quote(metadata['namespace'], safe='')}/events"
         counts = {"count": series.count, "lastTimestamp": series.last_seen}
-        seconds = max(min(_REQUEST_SECONDS, self._deadline - self._clock()), 0.001)
+        seconds = max(min(_REQUEST_SECONDS, self.deadline - self._clock()), 0.001)
         if series.exists:
             return Request("PATCH", f"{path}/{quote(metadata['name'], safe='')}", counts, seconds)
         return Request("POST", path, series.event | counts, seconds)

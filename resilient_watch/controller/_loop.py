@@ -29,21 +29,20 @@ from ._driver import Driver, Task, check_informer, client_for, usable_client
 from ._election import LeaderElection, Member, Shard
 from ._events import EventRecorder
 from ._finalizer import Finalizer, Finalizing
-from ._objects import field
+from ._objects import involved_object
 from ._queue import Cause, Trigger
 from ._rest import RestClient
 from ._source import Source
 from ._status import ControllerStatus
-from ._steps import Invoke, Request
+from ._steps import Invoke
 from ._triggers import Mapper, PrimaryRoute, RelatedRoute, When
-from ._workers import Workers, before_request
-from ._writes import Server
+from ._workers import Workers
 
 if TYPE_CHECKING:
     from ._manager import Manager
 
 _EVENT_SECONDS = 5.0  # How long a stop waits for Events to be written.
-_HASTY_EVENT_SECONDS = 0.5  # The same, when the Lease is lost and the process must exit.
+_LOST_EVENT_SECONDS = 0.5  # The same, when the Lease is lost and the process must exit.
 
 
 class Phase(enum.Enum):
@@ -108,36 +107,41 @@ class ControlLoop:
         self.has_synced = False
         self.error: BaseException | None = None
         self.dispatchers: dict[object, Dispatcher] = {}
-        self.workers = Workers(driver, options.backoff, self._sources)
         self._member: Member | None = None
-        self._deadline = math.inf  # Of the next sweep in STANDBY, and of the grace in ABANDONING.
-        self._enqueued_early: set[str] = set()
+        self._sweep_at = math.inf  # In STANDBY.
+        self._abandon_at = math.inf  # In ABANDONING.
+        self._enqueued_early: set[str] = set()  # No sweep drops these, though no object has them.
         self._events_waker = driver.waker()
         self._events = EventRecorder(time.monotonic, time.time, self._events_waker.wake)
         self._events_task: Task | None = None
 
+        self._api_client = usable_client(driver, InformerHandle(informer).api_client)
+        if options.api_client is not None:
+            self._api_client = client_for(driver, "Controller", options.api_client, None)
+        self._rest = RestClient(driver, self._api_client) if self._api_client else None
+        self._client = make_client(self._rest) if self._rest else None
+        self._finalizer_rest: RestClient | None = None
+        if (finalizer := options.finalizer) is not None:
+            own = client_for(driver, "Finalizer", finalizer.api_client, self._api_client)
+            self._finalizer_rest = RestClient(driver, own)
+
+        self.workers = Workers(
+            driver,
+            options.backoff,
+            self._finalizer_rest,
+            sources=self._sources,
+            job=self._job,
+            allowed=self._may_work,
+            on_end=self._worker_ended,
+        )
         dispatcher = self._dispatcher_of(informer)
         self.primary = dispatcher.source
-        self._connect()
-        finalizer = options.finalizer
         self._finalizing = Finalizing(finalizer, self.primary) if finalizer else None
         route = PrimaryRoute(self.primary.handle, options.when, self._finalizing, self.add)
         dispatcher.routes.append(route)
         if options.election is not None:
             shard = options.shard and (options.shard[0], options.shard[1])
             self._elects_with = options.election._candidate.admit(driver, shard, self._api_client)
-
-    def _connect(self) -> None:
-        driver, options, handle = self.driver, self._options, self.primary.handle
-        self._api_client = usable_client(driver, handle.api_client)
-        if options.api_client is not None:
-            self._api_client = client_for(driver, "Controller", options.api_client, None)
-        self._rest = RestClient(driver, self._api_client) if self._api_client else None
-        self._client = make_client(self._rest) if self._rest else None
-        self._finalizer_rest: tuple[RestClient, Server] | None = None
-        if options.finalizer is not None:
-            own = client_for(driver, "Finalizer", options.finalizer.api_client, self._api_client)
-            self._finalizer_rest = RestClient(driver, own), Server.of(own)
 
     # What the public class offers.
 
@@ -177,25 +181,11 @@ class ControlLoop:
     def record_event(self, obj: Any, reason: object, message: object, warning: object) -> None:
         try:
             client_for(self.driver, "record_event", None, self._api_client)
-            component = f"{(self.primary.kind or ('', 'kubernetes'))[1].lower()}-controller"
-            about = self._reference(obj)
+            _, kind = self.primary.kind or (None, "kubernetes")
+            component, about = f"{kind.lower()}-controller", involved_object(obj, self._sources())
             self._events.record(component, about, str(reason), str(message), bool(warning))
         except Exception as error:
             self._events.warn(describe(error))
-
-    def _reference(self, obj: Any) -> dict[str, Any]:
-        about = {name: field(obj, name) for name in ("apiVersion", "kind")}
-        about |= {name: field(obj, "metadata", name) for name in ("namespace", "name", "uid")}
-        # A Struct may lack some of these, which the store knows.
-        key = "/".join(filter(None, (about["namespace"], about["name"])))
-        for source in self._sources() if not about["kind"] else ():
-            entry = source.handle.entry(key)
-            if entry and source.kind and about["uid"] in (None, entry.uid):
-                about |= {"apiVersion": source.kind[0], "kind": source.kind[1], "uid": entry.uid}
-                break
-        if not about["name"]:
-            raise ValueError(f"record_event takes an object with a name, not {type(obj).__name__}")
-        return {name: str(value) for name, value in about.items() if value}
 
     @property
     def stopping(self) -> bool:
@@ -244,17 +234,16 @@ class ControlLoop:
                 dispatcher.start()
         opened = all(each.phase is _dispatcher.Phase.LIVE for each in dispatchers)
         if self.phase is Phase.QUEUEING and opened:
-            self.phase, self._deadline = Phase.STANDBY, self._next_sweep()
+            self.phase, self._sweep_at = Phase.STANDBY, self._next_sweep()
             if self._member is not None:
                 self._member.campaign()
         if self.phase is Phase.STANDBY and self._elected:
             self.phase = Phase.WORKING
             self._enqueued_early.clear()
-            count = self._options.workers
-            self.workers.start(count, self._job, self._send, self._may_work, self._worker_ended)
-        if self.phase is Phase.STANDBY and time.monotonic() >= self._deadline:
+            self.workers.start(self._options.workers)
+        if self.phase is Phase.STANDBY and time.monotonic() >= self._sweep_at:
             # A standby's queue must not grow with every object that ever was.
-            self._deadline = self._next_sweep()
+            self._sweep_at = self._next_sweep()
             self.workers.sweep_queue(self._worth_keeping)
         self.has_synced = self.phase in (Phase.STANDBY, Phase.WORKING)
         self.workers.sweep_waits()
@@ -266,14 +255,12 @@ class ControlLoop:
             self.fail(self._member.error)
             self.workers.cancel()
             # Half of what is left of the lease. The rest is for the process to exit in.
-            self.phase, self._deadline = Phase.ABANDONING, time.monotonic() + self._lease / 6
-        late = self.phase is Phase.ABANDONING and time.monotonic() >= self._deadline
-        return late or not self.workers.running
+            self.phase, self._abandon_at = Phase.ABANDONING, time.monotonic() + self._lease / 6
+        return not self.workers.running or time.monotonic() >= self._abandon_at
 
     async def resign(self) -> None:
-        hasty, self.phase = self.phase is Phase.ABANDONING, Phase.ENDED
-        self._events.close(seconds := _HASTY_EVENT_SECONDS if hasty else _EVENT_SECONDS)
-        self._deadline = time.monotonic() + seconds
+        lost, self.phase = self.phase is Phase.ABANDONING, Phase.ENDED
+        self._events.close(_LOST_EVENT_SECONDS if lost else _EVENT_SECONDS)
         if not self.workers.running:
             await self.workers.join()
         if self._member is not None:
@@ -285,9 +272,9 @@ class ControlLoop:
         for dispatcher in self.dispatchers.values():
             await dispatcher.stop()
         if self._events_task is not None:
-            await self._events_task.join(max(self._deadline - time.monotonic(), 0))
+            await self._events_task.join(max(self._events.deadline - time.monotonic(), 0))
             self._events_task.cancel()
-        for rest in filter(None, (self._rest, self._finalizer_rest and self._finalizer_rest[0])):
+        for rest in filter(None, (self._rest, self._finalizer_rest)):
             await rest.close()
 
     def fail(self, error: BaseException) -> None:
@@ -315,7 +302,7 @@ class ControlLoop:
         return self._options.election.lease_seconds if self._options.election else 0.0
 
     def _next_sweep(self) -> float:
-        """A vanished key is kept so long that one which went during a takeover is reconciled."""
+        """Two leases, so that an object deleted during a takeover still gets its call."""
         return time.monotonic() + 2 * self._lease
 
     def _worth_keeping(self, key: str) -> bool:
@@ -342,7 +329,10 @@ class ControlLoop:
     def _job(self, key: Key) -> Steps[float | None]:
         """All that one call of a key does."""
         if (rejection := self.primary.handle.rejection(key)) is not None:
-            raise self._unreadable(key) from rejection.error
+            message = f"the informer cannot read {key!r}"
+            if self._finalizing is not None:
+                message += f"; if it is being deleted, the finalizer {self._finalizing.name} stays"
+            raise ValueError(message) from rejection.error
         entry = self.primary.handle.entry(key)
 
         def reconcile() -> Steps[float | None]:
@@ -355,21 +345,6 @@ class ControlLoop:
                 return (yield from self._finalizing.run(key, entry, reconcile()))
             self._finalizing.forget(key)
         return (yield from reconcile())
-
-    def _unreadable(self, key: Key) -> Exception:
-        message = f"the informer cannot read {key!r}"
-        if self._finalizing is not None:
-            message += f"; if it is being deleted, the finalizer {self._finalizing.name} stays"
-        return ValueError(message)
-
-    async def _send(self, request: Request) -> Any:
-        assert self._finalizer_rest is not None
-        rest, server = self._finalizer_rest
-        on_answer = before_request(server, request.method, request.path, request.body)
-        answer = await rest.request(request)
-        if on_answer is not None:
-            on_answer(answer)
-        return answer
 
 
 def shard_of(key: str, count: int) -> int:

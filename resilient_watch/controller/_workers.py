@@ -21,6 +21,7 @@ from ._callbacks import PermanentError, describe, is_conflict, log_failure, seco
 from ._driver import Driver, Task, Waker, run_steps
 from ._own_writes import OwnWrites
 from ._queue import Cause, Trigger, WorkQueue
+from ._rest import RestClient
 from ._source import Source
 from ._status import Histogram
 from ._steps import Invoke, Request
@@ -54,17 +55,30 @@ def before_request(server: Server, method: str, path: str, body: Any) -> OnAnswe
 
 class Workers:
     def __init__(
-        self, driver: Driver, backoff: Backoff | None, sources: Callable[[], Iterable[Source]]
+        self,
+        driver: Driver,
+        backoff: Backoff | None,
+        rest: RestClient | None,
+        *,
+        sources: Callable[[], Iterable[Source]],
+        job: Callable[[Key], Steps[float | None]],
+        allowed: Callable[[], bool],
+        on_end: Callable[[BaseException | None], None],
     ) -> None:
+        """A call runs `job`, and begins only while `allowed`. `rest` sends the job's requests.
+
+        `on_end` is called as each worker ends, with any `SystemExit` or the like that ended it.
+        """
         self.queue = WorkQueue(time.monotonic, random.Random(), backoff)
         self.durations = Histogram()
         self.failures = 0
         self.calls_begun = 0
         self.running = 0  # Workers that have not ended.
-        self._driver = driver
+        self._driver, self._rest = driver, rest
+        self._server = Server.of(rest.api_client) if rest else None
+        self._sources, self._job, self._allowed, self._on_end = sources, job, allowed, on_end
         self._lock = threading.RLock()
         self._own_writes = OwnWrites(sources, time.monotonic)
-        self._sources = sources
         self._held: set[Key] = set()  # Keys whose namespace an informer has yet to list.
         self._calls: set[_RunningCall] = set()
         self._idle: dict[Waker, None] = {}  # A stack.
@@ -113,16 +127,7 @@ class Workers:
         befores = self._own_writes.before(server, request)
         return on_answer if befores else None
 
-    def start(
-        self,
-        count: int,
-        job: Callable[[Key], Steps[float | None]],
-        send: Callable[[Request], Any],
-        allowed: Callable[[], bool],
-        on_end: Callable[[BaseException | None], None],
-    ) -> None:
-        """A call begins only while `allowed`. `on_end` gets any `SystemExit` or the like."""
-        self._job, self._send, self._allowed, self._on_end = job, send, allowed, on_end
+    def start(self, count: int) -> None:
         for _ in range(count):
             task = self._driver.spawn(self._work())
             with self._lock:
@@ -149,18 +154,19 @@ class Workers:
             self._idle.popitem()[0].wake()
 
     def _release(self, keys: list[str]) -> None:
-        running = {call.key for call in self._calls} if keys else ()
+        if not keys:
+            return
+        running = {call.key for call in self._calls}
         for key in keys:
             if key not in running:  # Or else the end of its call releases it.
                 self.queue.release(key)
-        if keys:
-            self._wake_one()
+        self._wake_one()
 
     def _is_joining(self, key: Key) -> bool:
         return any(source.handle.is_joining(key.namespace) for source in self._sources())
 
     def _take(self) -> Key | None:
-        """A call must not take a namespace that has not been listed for an empty one."""
+        """Holds back a key whose namespace is not listed yet, since that would look empty."""
         while (taken := self.queue.take()) is not None:
             if not self._is_joining(key := Key(taken)):
                 return key
@@ -232,25 +238,32 @@ class Workers:
             with self._lock:
                 self.durations = self.durations.plus(time.monotonic() - began)
 
+    async def _send(self, request: Request) -> Any:
+        assert self._rest is not None and self._server is not None
+        on_answer = before_request(self._server, request.method, request.path, request.body)
+        answer = await self._rest.request(request)
+        if on_answer is not None:
+            on_answer(answer)
+        return answer
+
     def _fail(self, call: _RunningCall, error: Exception) -> None:
-        with self._lock:
-            lasted = self.queue.failing_for(call.key)
-            if isinstance(error, _Parked):
+        if isinstance(error, _Parked):
+            with self._lock:
                 self.queue.park(call.key)
-                pause = None
-            else:
+            message = "reconciling %r failed, and waits for the next change: %s"
+            logger.error(message, call.key, describe(error.args[0]))
+        else:
+            with self._lock:
+                failing_for = self.queue.failing_for(call.key)
                 pause = self.queue.failed(call.key, error)
-        _log(call.key, error, pause, lasted)
+            _log_retry(call.key, error, pause, failing_for)
         with self._lock:
             self.failures += 1
             self._end(call)
 
 
-def _log(key: Key, error: Exception, pause: float | None, failing_for: float) -> None:
-    if pause is None:
-        message = "reconciling %r failed, and waits for the next change: %s"
-        logger.error(message, key, describe(error.args[0]))
-    elif is_conflict(error):
+def _log_retry(key: Key, error: Exception, pause: float, failing_for: float) -> None:
+    if is_conflict(error):
         level = logging.INFO if failing_for < _ROUTINE_SECONDS else logging.WARNING
         message = "reconciling %r met a conflict and will be retried in %.1f s: %s"
         logger.log(level, message, key, pause, describe(error))
