@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import math
 import numbers
 import traceback
 from typing import Any
@@ -27,10 +28,11 @@ def require_function(
     wanted = f"{name} must be a function of ({', '.join(parameters)})"
     if not callable(function):
         raise TypeError(f"{wanted}, not {type(function).__name__}")
-    forms = function, type(function).__call__, *([inspect.unwrap(function)] if coroutine else [])
-    if coroutine not in (None, any(map(inspect.iscoroutinefunction, forms))):
-        if coroutine:
-            raise TypeError(f"{wanted} that is async, or else use resilient_watch.Controller")
+    is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    # A plain wrapper of a coroutine function may return its coroutine, or may run it.
+    if coroutine and not (is_async or inspect.iscoroutinefunction(inspect.unwrap(function))):
+        raise TypeError(f"{wanted} that is async, or else use resilient_watch.Controller")
+    if coroutine is False and is_async:
         raise TypeError(
             f"{wanted} that is not async; only resilient_watch.aio.Controller awaits anything, "
             "and only reconcile and cleanup"
@@ -50,7 +52,7 @@ def seconds_until_again(name: str, result: object) -> float | None:
         return None
     if isinstance(result, bool) or not isinstance(result, numbers.Real):
         raise TypeError(f"{name} must return None or seconds, not {type(result).__name__}")
-    if (seconds := float(result)) != seconds:
+    if math.isnan(seconds := float(result)):
         raise ValueError(f"{name} must return None or seconds, not NaN")
     return max(seconds, 0.0)  # A deadline that has just passed gives a negative number.
 
@@ -59,15 +61,15 @@ def is_conflict(error: BaseException) -> bool:
     """Whether it is a 409, or a group of nothing else."""
     if members := _members(error):
         return all(map(is_conflict, members))
-    refusal = _as_refusal(error)
-    return refusal is not None and refusal.code == 409
+    failure = _as_api_error(error)
+    return failure is not None and failure.code == 409
 
 
 def describe(error: BaseException) -> str:
     """The whole message on one printable line, without the headers or the body of a response."""
-    if refusal := _as_refusal(error):
-        message = refusal.message or getattr(error, "reason", None) or ""
-        return printable(f"{type(error).__name__}: {refusal.code} {message}".rstrip())
+    if failure := _as_api_error(error):
+        message = failure.message or getattr(error, "reason", None) or ""
+        return printable(f"{type(error).__name__}: {failure.code} {message}".rstrip())
     return printable("".join(traceback.format_exception_only(error)).rstrip())
 
 
@@ -102,6 +104,6 @@ def _members(error: BaseException) -> tuple[BaseException, ...]:
     return getattr(error, "exceptions", ()) if grouped else ()
 
 
-def _as_refusal(error: BaseException) -> RequestError | None:
+def _as_api_error(error: BaseException) -> RequestError | None:
     failure = classify(error, ()) if isinstance(error, Exception) else None
     return failure if isinstance(failure, RequestError) and failure.code else None

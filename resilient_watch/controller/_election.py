@@ -102,8 +102,8 @@ class Candidate:
         self.lock = threading.Lock()
         self.current: Candidacy | None = None  # While it has members.
         self.latest: Candidacy | None = None  # The last that campaigned.
-        self._shards: set[Shard] = set()  # One at most.
-        self._default_client: Any = None
+        self._shard: Shard = None  # The same for all members.
+        self._default_client: Any = None  # That of the latest member. None before the first.
         self._blocks: list[tuple[Member, Body]] = []
 
     @property
@@ -113,8 +113,8 @@ class Candidate:
 
     @property
     def lease_name(self) -> str:
-        shard = next(iter(self._shards), None)
-        return self.election.name if shard is None else f"{self.election.name}-{shard[0]}"
+        name = self.election.name
+        return name if self._shard is None else f"{name}-{self._shard[0]}"
 
     def admit(self, driver: Driver, shard: Shard, default_client: Any) -> Any:
         """Check a would-be member, and return the client that it would campaign with."""
@@ -123,13 +123,12 @@ class Candidate:
         if election.on_lost is not None and not driver.asynchronous:
             require_function("on_lost", election.on_lost)
         with self.lock:
-            if self._shards - {shard}:
+            if self._default_client is not None and shard != self._shard:
                 raise ValueError(
-                    f"this LeaderElection serves shard={next(iter(self._shards))}, so it cannot "
+                    f"this LeaderElection serves shard={self._shard}, so it cannot "
                     f"serve shard={shard}; each shard has a Lease, and needs an object of its own"
                 )
-            self._shards.add(shard)
-        self._default_client = api_client
+            self._shard, self._default_client = shard, api_client
         return api_client
 
     def join(self, driver: Driver, api_client: Any, notify: Callable[[], object]) -> "Member":
@@ -143,7 +142,7 @@ class Candidate:
     async def enter(self, driver: Driver) -> None:
         """Begin a `with` block."""
         default = usable_client(driver, self._default_client)
-        api_client = self.admit(driver, next(iter(self._shards), None), default)
+        api_client = self.admit(driver, self._shard, default)
         waker, body = driver.waker(), driver.body()
         member = self.join(driver, api_client, waker.wake)
         try:
@@ -267,5 +266,7 @@ class Member:
         if last:
             candidacy.elector.resign()
             candidacy.waker.wake()
-        # A term that has just run out is about to be reported, and this member must hear of it.
-        await until(self.driver, lambda: candidacy.ended or not (last or candidacy.elector.over))
+            await until(self.driver, lambda: candidacy.ended)
+        else:
+            # A term that has just run out is about to be reported, and this member must hear of it.
+            await until(self.driver, lambda: candidacy.ended or not candidacy.elector.over)

@@ -21,7 +21,7 @@ _TICK = 0.25
 
 class Manager:
     def __init__(self, loops: Sequence[ControlLoop], *, log_errors: bool) -> None:
-        """It takes the controllers for good, but `start` begins the work."""
+        """Claims all the controllers, or none. Nothing runs before `start`."""
         with contextlib.ExitStack() as undo:
             for loop in loops:
                 if not loop.claim.acquire(blocking=False):
@@ -101,31 +101,32 @@ class Manager:
                 waker.wake()
 
     async def _work(self) -> None:
-        for loop in self._running():
-            with self._blaming(loop):
+        for loop in self._until_stop():
+            with self._errors_to(loop):
                 loop.open()
         while not self.stopping:
-            for loop in self._running():
-                with self._blaming(loop):
+            for loop in self._until_stop():
+                with self._errors_to(loop):
                     loop.advance()
             if not self.stopping:
                 synced = all(loop.has_synced for loop in self._loops)
                 await self._waker.wait(_TICK if synced else _SHORT_TICK)
 
     async def _wind_down(self) -> None:
-        # Ask each one every time, since that is how one learns that its Lease is lost.
+        # Not `all()`: each must be asked every time, since that is how it notices a lost Lease.
         while [loop for loop in self._loops if not loop.drained()]:
             await self._waker.wait(_SHORT_TICK)
         for step in ControlLoop.resign, ControlLoop.close:
             for loop in self._loops:
-                with self._blaming(loop):
+                with self._errors_to(loop):
                     await step(loop)
 
-    def _running(self) -> Iterator[ControlLoop]:
+    def _until_stop(self) -> Iterator[ControlLoop]:
         return (loop for loop in self._loops if not self.stopping)
 
     @contextlib.contextmanager
-    def _blaming(self, loop: ControlLoop) -> Iterator[None]:
+    def _errors_to(self, loop: ControlLoop) -> Iterator[None]:
+        """An error in the block becomes that controller's fatal error."""
         try:
             yield
         except Exception as error:

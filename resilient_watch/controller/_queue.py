@@ -65,7 +65,7 @@ class _Call:
     earlier_writes: set[Hashable]  # Those of the call before, whose changes may still be arriving.
     writes: set[Hashable] = dataclasses.field(default_factory=set)
     deferred: dict[tuple[Trigger, Cause], None] = dataclasses.field(default_factory=dict)
-    outcome: Phase | None = None  # What follows WAITING.
+    outcome: Phase | None = None  # What follows WAITING. None if the key is then forgotten.
 
     def made(self, cause: Cause) -> bool:
         return not (self.writes.isdisjoint(cause) and self.earlier_writes.isdisjoint(cause))
@@ -222,7 +222,7 @@ class WorkQueue:
         return self._clock() - item.failing_since if item.failures else 0.0
 
     def sweep(self, keep: Callable[[str], bool]) -> None:
-        """Before any call: forget the keys that `keep` refused at the last sweep, and does now."""
+        """Forget the keys that fail `keep` at two sweeps in a row. Only before the first call."""
         for key in self._vanished:
             if not keep(key):
                 del self._lanes[self._items.pop(key).phase][key]
