@@ -4,7 +4,6 @@ The store, the watches and the active faults are touched only on the listener's 
 """
 
 import asyncio
-import builtins
 import json
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -43,12 +42,12 @@ class FakeCluster(Cluster):
     def __init__(self, *manifests: Mapping[str, Any]) -> None:
         super().__init__(*manifests)
         #: What clients have asked, oldest first. Calls to this object's methods are not listed.
-        self.requests: builtins.list[Request] = []
+        self.requests: list[Request] = []
         self._store = Store()
         self._watches: set[Watch] = set()
         self._watch_connections: WeakSet[Connection] = WeakSet()
-        self._failures: builtins.list[StatusError] = []
-        self._lags: builtins.list[float] = []
+        self._failures: list[StatusError] = []
+        self._lags: list[float] = []
 
     def end_watches(self) -> None:
         """End every open watch cleanly, after a last bookmark, as the server's timeout does."""
@@ -136,13 +135,12 @@ class FakeCluster(Cluster):
                 await http.respond(request, *result)
 
     def _answer(self, request: Request) -> tuple[int, Json] | Watch:
+        if self._failures:
+            return self._failures[-1].code, self._failures[-1].body
         try:
-            if not self._failures:
-                return answer(self._store, request)
-            failure = self._failures[-1]
+            return answer(self._store, request)
         except StatusError as error:
-            failure = error
-        return failure.code, failure.body
+            return error.code, error.body
 
     async def _stream(self, watch: Watch, http: _http.HttpConnection) -> None:
         connection = http.connection

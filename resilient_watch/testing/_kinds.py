@@ -15,7 +15,7 @@ class Kind:
     short_names: tuple[str, ...] = ()
     irregular_plural: str = ""
     namespaced: bool = True
-    status: Json | None = None  # That of a new object. None if there is no status subresource.
+    status: Json | None = None  # A new object's status. None if there is no status subresource.
     has_generation: bool = False
     # The selectable fields besides name and namespace, each with its default.
     fields: dict[str, str] = field(default_factory=dict)

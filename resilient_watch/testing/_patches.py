@@ -8,7 +8,7 @@ import jsonpatch
 from ._status import Json, StatusError, not_modelled
 
 # The merge key of each list that we can merge, or "" for a list of strings. For any other list,
-# only the kind's Go type says whether a patch merges into it or reindexes it.
+# only the kind's Go type says whether a patch merges into it or replaces it.
 _MERGE_KEYS = {
     "finalizers": "",
     "ownerReferences": "uid",

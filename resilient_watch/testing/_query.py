@@ -1,8 +1,8 @@
 """Which objects a request asks for, and in what form."""
 
 import re
-from typing import Any
 
+from .._protocol.errors import dig
 from .._protocol.selectors import parse_labels
 from ._http import Request
 from ._kinds import Kind
@@ -36,10 +36,7 @@ class Query:
         )
 
     def render(self, obj: Json) -> Json:
-        return {
-            **self.type_fields,
-            **({"metadata": obj["metadata"]} if self.metadata_only else obj),
-        }
+        return self.type_fields | ({"metadata": obj["metadata"]} if self.metadata_only else obj)
 
     def integer(self, option: str) -> int:
         text = self.options.get(option, "0")
@@ -69,21 +66,20 @@ class Query:
         return terms
 
     def _field(self, obj: Json, path: str) -> str:
-        value: Any = obj
-        for step in path.split("."):
-            value = value.get(step) if isinstance(value, dict) else None
+        value = dig(obj, *path.split("."))
         if value is None:
             return self.kind.fields.get(path, "")
         return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _wants_metadata(accept: str, listing: bool) -> bool:
+    partial = f"{_PARTIAL}List" if listing else _PARTIAL
     for choice in accept.replace(" ", "").split(","):
         media_type, *parameters = choice.split(";")
         form = next((each[3:] for each in parameters if each.startswith("as=")), "")
         if media_type not in ("application/json", "application/*", "*/*"):
             continue
-        if form in ("", _PARTIAL + "List" * listing):
+        if form in ("", partial):
             return bool(form)
         if form.startswith(_PARTIAL):
             raise StatusError(406, f"this request cannot be answered as {form}")

@@ -128,10 +128,9 @@ class Watch:
         store, resource = self._store, self._query.kind.resource
         if not self._sent:
             self._latest = store.version
-            for obj in filter(
-                self._query.selects, store.objects_at(store.version, resource).values()
-            ):
-                self._emit("ADDED", obj)
+            for obj in store.objects_at(store.version, resource).values():
+                if self._query.selects(obj):
+                    self._emit("ADDED", obj)
             return
         try:
             for change in store.changes_after(self._sent, resource):

@@ -54,9 +54,8 @@ def answer(store: Store, request: Request) -> tuple[int, Json] | Watch:
     if method not in ("POST", "DELETE") or (kind.namespaced and not namespace):
         raise _not_allowed(request)
     if method == "POST":
-        return 201, query.render(
-            _writes.create(store, kind, admit(kind, _body(request), namespace))
-        )
+        sent = admit(kind, _body(request), namespace)
+        return 201, query.render(_writes.create(store, kind, sent))
     page = list_page(store, query)
     for item in page["items"]:
         key = make_key(namespace, item["metadata"]["name"])
