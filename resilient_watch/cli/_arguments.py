@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from typing import NoReturn
 
-from ._failures import Misuse
+from ._failures import UsageError
 
 _EXAMPLES = """examples:
   resilient-watch pods -n web -l app=shop
@@ -31,7 +31,7 @@ class Arguments(argparse.Namespace):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise Misuse(f"{message} (see --help)")
+        raise UsageError(f"{message} (see --help)")
 
 
 def parse(argv: Sequence[str]) -> Arguments:
@@ -88,7 +88,5 @@ def _parser() -> _Parser:
     add("--diff", action="store_true", help="show the fields that each change touched")
     add("--checkpoint", metavar="FILE", help="go on where the last run with this file ended")
     add("--demo", action="store_true", help="compare with the stock Watch; needs no cluster")
-    add(
-        "-w", "--watch", action="store_true", help=argparse.SUPPRESS
-    )  # kubectl needs it; we ignore it.
+    add("-w", "--watch", action="store_true", help=argparse.SUPPRESS)  # Ignored; kubectl has it.
     return parser

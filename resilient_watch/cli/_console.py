@@ -64,7 +64,7 @@ class Console:
 
     def _to_stderr(self, text: str, transient: bool) -> None:
         with self._lock, contextlib.suppress(OSError):  # A lost note must not end the watch.
-            self._err.write(_ERASE_LINE * self._transient + text)
+            self._err.write(_ERASE_LINE + text if self._transient else text)
             self._err.flush()
             self._transient = transient
 

@@ -132,9 +132,8 @@ def _run_plugin(user: Entry, cluster: Entry) -> Credentials:
 def _cluster_info(cluster: Entry) -> dict[str, Any]:
     names = ("server", "tls-server-name", "insecure-skip-tls-verify", "proxy-url")
     info = {name: cluster.fields.get(name) for name in (*names, "disable-compression")}
-    info["certificate-authority-data"] = base64.b64encode(
-        cluster.read("certificate-authority")
-    ).decode()
+    authority = cluster.read("certificate-authority")
+    info["certificate-authority-data"] = base64.b64encode(authority).decode()
     for each in cluster.fields.get("extensions", ()):
         if each["name"] == "client.authentication.k8s.io/exec":
             info["config"] = each["extension"]

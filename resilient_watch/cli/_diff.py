@@ -22,7 +22,8 @@ _NOISE: set[Path] = {
     ("metadata", "generation"),
     ("metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"),
 }
-_LONGEST_VALUE, _LEAD = 100, 20
+_LONGEST_VALUE = 100
+_LEAD = 20  # How much of a long value is shown before its first difference.
 _MOST_LINES = 2000  # A line diff takes quadratic time.
 
 

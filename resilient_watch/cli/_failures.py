@@ -7,7 +7,7 @@ class Failure(Exception):
     status = 1
 
 
-class Misuse(Failure):
+class UsageError(Failure):
     status = 2
 
 

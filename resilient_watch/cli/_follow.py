@@ -47,7 +47,7 @@ class _Client(dynamic.DynamicClient):
             if error.status == 401:
                 self._access.expire()
             raise
-        if params.get("_continue"):
+        if params.get("_continue"):  # So the page before this one was full.
             self._progress.objects += params.get("limit", 0)
         else:
             self._progress.objects = 0
@@ -118,8 +118,9 @@ class _Output:
         self._announce(f"{len(objects):,} known from the checkpoint")
 
     def print(self, events: Iterator[Event]) -> None:
-        first, relists = list(itertools.islice(events, 1)), 0
+        first = list(itertools.islice(events, 1))  # The progress line stays until this comes.
         self.progress.end()
+        relists = 0
         for event in itertools.chain(first, events):
             if event["type"] != "BOOKMARK":
                 if "inferred" in event and relists != self.watch.status.relists:
@@ -152,10 +153,10 @@ def _printer(
     return table(console, resource, namespaces=resource.namespaced and namespace is None)
 
 
-def _namespace(arguments: Arguments, resource: Resource, home: str) -> str | None:
+def _namespace(arguments: Arguments, resource: Resource, default: str) -> str | None:
     if arguments.all_namespaces or not resource.namespaced:
         return None
-    namespace = arguments.namespace or home
+    namespace = arguments.namespace or default
     if not re.fullmatch(r"[a-z0-9-]+", namespace):
         raise Failure(f"'{namespace}' is no namespace: a name has only a-z, 0-9 and '-'")
     return namespace

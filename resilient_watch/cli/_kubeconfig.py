@@ -118,7 +118,7 @@ def _choose(files: Files, wanted: str | None) -> Choice:
 
     def find(kind: str, name: Any, entries: dict[str, Entry]) -> Entry:
         if str(name) not in entries:
-            raise Failure(f"no {kind} named '{name}' in {where}; it has {_some(entries)}")
+            raise Failure(f"no {kind} named '{name}' in {where}; it has {_names(entries)}")
         entry = entries[str(name)]
         # A field that is left blank counts as absent.
         return entry._replace(fields={k: v for k, v in entry.fields.items() if v not in (None, "")})
@@ -127,7 +127,7 @@ def _choose(files: Files, wanted: str | None) -> Choice:
         raise Failure(f"no context is defined in {where}")
     current = (document.get("current-context") for document in files.values())
     if not (name := wanted or next(filter(None, current), None)):
-        raise Failure(f"no current-context in {where}; pass --context with {_some(contexts)}")
+        raise Failure(f"no current-context in {where}; pass --context with {_names(contexts)}")
     context = find("context", name, contexts)
     cluster, user = context.fields.get("cluster"), context.fields.get("user")
     if not cluster:
@@ -192,6 +192,7 @@ def _is_entry(item: Any, kind: str) -> bool:
     return isinstance(item, dict) and "name" in item and isinstance(item.get(kind), dict | None)
 
 
-def _some(entries: dict[str, Entry]) -> str:
+def _names(entries: dict[str, Entry]) -> str:
     names = list(entries)
-    return ", ".join(names[:5]) + f" and {len(names) - 5} more" * (len(names) > 5) or "none"
+    shown = ", ".join(names[:5]) or "none"
+    return f"{shown} and {len(names) - 5} more" if len(names) > 5 else shown

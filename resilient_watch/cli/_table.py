@@ -47,8 +47,8 @@ class Table:
             del columns["NAMESPACE"]
         self._headings = list(columns)
         self._widths = [max(len(heading), width) for heading, width in columns.items()]
-        self._headed = False
-        self._held: list[_Row] | None = []
+        self._has_heading = False
+        self._held: list[_Row] | None = []  # None once flushed.
         self._lock = threading.Lock()
         self._timer = threading.Timer(_LONGEST_HOLD, self.close)
 
@@ -90,14 +90,15 @@ class Table:
             cells = ["?"] * len(self._summary.HEADINGS)
         if self._summary.AGED:
             cells.append(age(metadata.creation_timestamp, time.time()))
-        return [metadata.namespace] * self._namespaces + [metadata.name, *cells]
+        cells = [metadata.name, *cells]
+        return [metadata.namespace, *cells] if self._namespaces else cells
 
     def _write(self, rows: list[_Row]) -> None:
         paint, lines = self._console.paint, []
         for row in rows:
             self._widths[:-1] = map(max, self._widths[:-1], map(len, row.cells))
-        if not self._headed:
-            self._headed = True
+        if not self._has_heading:
+            self._has_heading = True
             lines.append(paint(_GAP.join(self._padded(self._headings)).rstrip(), "bold"))
         for cells, inferred, details in rows:
             clock, event, *rest = self._padded(cells)
