@@ -29,7 +29,7 @@ def require_function(
     if not callable(function):
         raise TypeError(f"{wanted}, not {type(function).__name__}")
     is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-    # A plain wrapper of a coroutine function may return its coroutine, or may run it.
+    # A plain wrapper of a coroutine function passes as either, since it may run the coroutine.
     if coroutine and not (is_async or inspect.iscoroutinefunction(inspect.unwrap(function))):
         raise TypeError(f"{wanted} that is async, or else use resilient_watch.Controller")
     if coroutine is False and is_async:

@@ -174,12 +174,13 @@ def owners_in(primary: Source) -> Mapper:
 
     def owners(child: str, entry: Entry) -> Iterator[str]:
         references = dig(loads(entry.body()), "metadata", "ownerReferences") or ()
-        ours = primary.kind and _group_kind(*primary.kind)
+        ours, namespace = primary.kind and _group_kind(*primary.kind), Key(child).namespace
         for owner in references:
             if ours in (None, _group_kind(owner["apiVersion"], owner["kind"])):
                 # A reference does not say whether its kind has namespaces.
-                candidates = f"{Key(child).namespace}/{owner['name']}", owner["name"]
-                yield from filter(primary.handle.entry, candidates)
+                name = owner["name"]
+                keys = (f"{namespace}/{name}", name) if namespace else (name,)
+                yield from filter(primary.handle.entry, keys)
 
     return owners
 
