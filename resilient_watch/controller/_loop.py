@@ -110,7 +110,7 @@ class ControlLoop:
         self._member: Member | None = None
         self._sweep_at = math.inf  # In STANDBY.
         self._abandon_at = math.inf  # In ABANDONING.
-        self._enqueued_early: set[str] = set()  # No sweep drops these, though no object has them.
+        self._enqueued_early: set[str] = set()  # No sweep drops these, even without an object.
         self._events_waker = driver.waker()
         self._events = EventRecorder(time.monotonic, time.time, self._events_waker.wake)
         self._events_task: Task | None = None
@@ -148,17 +148,6 @@ class ControlLoop:
     @property
     def client(self) -> Any:
         return client_for(self.driver, "controller.client", None, self._client)
-
-    def _dispatcher_of(self, informer: Any) -> Dispatcher:
-        if self.claim.locked():
-            raise RuntimeError("call owns() and watches() before the controller starts")
-        if informer not in self.dispatchers:
-            handle = InformerHandle(informer)
-            source = Source(handle, usable_client(self.driver, handle.api_client))
-            self.dispatchers[informer] = Dispatcher(
-                self.driver, source, self.workers.changed, self._wake, self.fail
-            )
-        return self.dispatchers[informer]
 
     def follow(self, informer: Any, mapper: Mapper, when: When | None) -> None:
         if when is not None:
@@ -285,6 +274,17 @@ class ControlLoop:
         self.manager.fail(self, error)
 
     # The rest.
+
+    def _dispatcher_of(self, informer: Any) -> Dispatcher:
+        if self.claim.locked():
+            raise RuntimeError("call owns() and watches() before the controller starts")
+        if informer not in self.dispatchers:
+            handle = InformerHandle(informer)
+            source = Source(handle, usable_client(self.driver, handle.api_client))
+            self.dispatchers[informer] = Dispatcher(
+                self.driver, source, self.workers.changed, self._wake, self.fail
+            )
+        return self.dispatchers[informer]
 
     def _wake(self) -> None:
         assert self.manager is not None
