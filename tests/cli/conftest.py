@@ -27,7 +27,7 @@ def start():
 
 
 @pytest.fixture
-def refusal(start):
+def failure(start):
     """Runs a command that is to fail, and returns the one line that it prints."""
 
     def run(*argv, status=1):

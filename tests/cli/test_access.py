@@ -60,13 +60,13 @@ def test_paths_are_relative_to_the_file_that_names_them(real, start, write, monk
 
 
 @pytest.mark.client
-def test_an_untrusted_certificate_is_one_line(real, refusal, write):
-    assert "certificate verify failed" in refusal("po", "--kubeconfig", write(config(real.url)))
+def test_an_untrusted_certificate_is_one_line(real, failure, write):
+    assert "certificate verify failed" in failure("po", "--kubeconfig", write(config(real.url)))
 
 
-def test_a_damaged_certificate_is_one_line(real, refusal, write):
+def test_a_damaged_certificate_is_one_line(real, failure, write):
     damaged = config(real.url, **{"certificate-authority-data": "AAAA"})
-    assert "in the kubeconfig is damaged" in refusal("po", "--kubeconfig", write(damaged))
+    assert "in the kubeconfig is damaged" in failure("po", "--kubeconfig", write(damaged))
 
 
 def test_a_field_left_blank_counts_as_absent(fake, start, write):
@@ -75,16 +75,16 @@ def test_a_field_left_blank_counts_as_absent(fake, start, write):
 
 
 @pytest.mark.client
-def test_the_clusters_proxy_is_used(fake, refusal, write):
+def test_the_clusters_proxy_is_used(fake, failure, write):
     with Relay(fake.port) as direct, direct.refuse():
         server = f"http://127.0.0.1:{direct.port}"
-        refusal("po", "--kubeconfig", write(config(server, **{"proxy-url": fake.url})))
+        failure("po", "--kubeconfig", write(config(server, **{"proxy-url": fake.url})))
     assert [each.path for each in fake.requests] == [f"{server}/api/v1"]
 
 
-def test_impersonation_is_never_dropped(real, refusal, write):
+def test_impersonation_is_never_dropped(real, failure, write):
     path = write(trusting(real, {"token": real.token, "as": "jane"}))
-    assert 'User "jane" cannot watch' in refusal("po", "--kubeconfig", path)
+    assert 'User "jane" cannot watch' in failure("po", "--kubeconfig", path)
 
 
 def test_only_the_first_yaml_document_counts(fake, start, write):
@@ -98,12 +98,12 @@ def test_json_may_be_indented_with_tabs(fake, start, write):
 
 
 @pytest.mark.filterwarnings("ignore:Unverified HTTPS")
-def test_only_a_real_true_turns_off_the_check_of_the_certificate(real, start, refusal, write):
+def test_only_a_real_true_turns_off_the_check_of_the_certificate(real, start, failure, write):
     def skipping(value):
         return write(config(real.url, {"token": real.token}, **{"insecure-skip-tls-verify": value}))
 
     start("po", "--kubeconfig", skipping(True)).synced()
-    assert "must be true or false" in refusal("po", "--kubeconfig", skipping("false"))
+    assert "must be true or false" in failure("po", "--kubeconfig", skipping("false"))
 
 
 def test_compression_can_be_disabled(fake, start, write):
@@ -111,12 +111,12 @@ def test_compression_can_be_disabled(fake, start, write):
     assert {each.headers["accept-encoding"] for each in fake.requests} == {"identity"}
 
 
-def test_a_missing_kubeconfig_is_one_line(refusal, monkeypatch, tmp_path):
-    assert "no kubeconfig at ~/.kube/config" in refusal("po")
-    assert refusal("po", "--kubeconfig", "nope").endswith("nope: No such file or directory")
-    assert refusal("po", "--kubeconfig", tmp_path).endswith("Is a directory")
+def test_a_missing_kubeconfig_is_one_line(failure, monkeypatch, tmp_path):
+    assert "no kubeconfig at ~/.kube/config" in failure("po")
+    assert failure("po", "--kubeconfig", "nope").endswith("nope: No such file or directory")
+    assert failure("po", "--kubeconfig", tmp_path).endswith("Is a directory")
     monkeypatch.setenv("KUBECONFIG", "nope")
-    assert refusal("po").endswith("KUBECONFIG names no file that exists: nope")
+    assert failure("po").endswith("KUBECONFIG names no file that exists: nope")
 
 
 @pytest.mark.parametrize(
@@ -142,16 +142,16 @@ def test_a_missing_kubeconfig_is_one_line(refusal, monkeypatch, tmp_path):
         ),
     ],
 )
-def test_a_broken_kubeconfig_is_one_line_without_its_secrets(fake, refusal, write, change, cause):
+def test_a_broken_kubeconfig_is_one_line_without_its_secrets(fake, failure, write, change, cause):
     path = write(change(fake.url))
-    line = refusal("po", "--kubeconfig", path)
+    line = failure("po", "--kubeconfig", path)
     assert cause in line and path in line and TOKEN not in line
     assert not fake.requests
 
 
-def test_an_unknown_context_is_one_line_that_lists_the_others(fake, refusal, write):
+def test_an_unknown_context_is_one_line_that_lists_the_others(fake, failure, write):
     path = write(config(fake.url))
-    line = refusal("po", "--context", "prod", "--kubeconfig", path)
+    line = failure("po", "--context", "prod", "--kubeconfig", path)
     assert line == f"resilient-watch: no context named 'prod' in {path}; it has a"
 
 
@@ -173,9 +173,9 @@ def test_a_credential_plugin_supplies_the_token(fake, start, write):
     ],
 )
 def test_a_broken_plugin_is_one_line_and_nothing_is_asked_without_it(
-    fake, refusal, write, user, cause
+    fake, failure, write, user, cause
 ):
-    line = refusal("po", "--kubeconfig", write(config(fake.url, user)))
+    line = failure("po", "--kubeconfig", write(config(fake.url, user)))
     assert "the credential plugin failed" in line and cause in line
     assert not fake.requests
 
@@ -260,9 +260,9 @@ def test_in_a_pod_a_kubeconfig_leaves_to_the_pod_what_it_does_not_set(real, pod,
     start("cm").says("in namespace kube-public:")
 
 
-def test_a_pod_without_a_service_account_is_one_line(pod, refusal):
-    assert f"no service account in {pod}" in refusal("po")
+def test_a_pod_without_a_service_account_is_one_line(pod, failure):
+    assert f"no service account in {pod}" in failure("po")
 
 
-def test_a_context_is_never_answered_with_the_pods_own_cluster(pod, refusal):
-    assert "no kubeconfig at" in refusal("po", "--context", "prod")
+def test_a_context_is_never_answered_with_the_pods_own_cluster(pod, failure):
+    assert "no kubeconfig at" in failure("po", "--context", "prod")

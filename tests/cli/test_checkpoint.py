@@ -27,8 +27,8 @@ def test_no_row_is_held_back_once_it_is_recorded(fake, start, tmp_path, monkeypa
     assert written == [1, 1, 1]
 
 
-def test_a_file_that_cannot_be_used_is_one_line(fake, refusal, write):
+def test_a_file_that_cannot_be_used_is_one_line(fake, failure, write):
     path = write("notes")
-    line = refusal("cm", "--kubeconfig", fake.kubeconfig(), "--checkpoint", path)
+    line = failure("cm", "--kubeconfig", fake.kubeconfig(), "--checkpoint", path)
     assert line.startswith(f"resilient-watch: the checkpoint {path} is not a checkpoint")
-    assert "name of a file" in refusal("cm", "--checkpoint=", status=2)
+    assert "name of a file" in failure("cm", "--checkpoint=", status=2)

@@ -137,16 +137,16 @@ def test_a_plugin_runs_as_under_kubectl(real, start, write, tmp_path, monkeypatc
     ],
 )
 def test_an_unusable_user_is_one_line_and_never_becomes_anonymous(
-    fake, refusal, write, monkeypatch, user, cause
+    fake, failure, write, monkeypatch, user, cause
 ):
     monkeypatch.setattr(os, "isatty", lambda _: False)
-    line = refusal("po", "--kubeconfig", write(config(fake.url, user)))
+    line = failure("po", "--kubeconfig", write(config(fake.url, user)))
     assert cause in line and TOKEN not in line
     assert not fake.requests
 
 
 @pytest.mark.client
-def test_every_group_and_extra_is_impersonated(real, namespace, start, refusal, write):
+def test_every_group_and_extra_is_impersonated(real, namespace, start, failure, write):
     rbac = "rbac.authorization.k8s.io"
     rule = {"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}
     real.apply(manifest("Role", "ops", namespace, f"{rbac}/v1", rules=[rule]))
@@ -161,12 +161,12 @@ def test_every_group_and_extra_is_impersonated(real, namespace, start, refusal, 
 
     may = {"apiGroups": [""], "resources": ["users"], "verbs": ["impersonate"]}
     user = {"token": real.user([may]), "as": "jane", "as-user-extra": {"acme.io/team": ["a"]}}
-    assert "userextras/acme.io/team" in refusal("po", "--kubeconfig", write(trusting(real, user)))
+    assert "userextras/acme.io/team" in failure("po", "--kubeconfig", write(trusting(real, user)))
 
 
 @pytest.mark.client
 def test_an_oidc_token_is_renewed_only_by_an_issuer_that_is_trusted(
-    fake, start, refusal, write, monkeypatch
+    fake, start, failure, write, monkeypatch
 ):
     def issuer(environ, start_response):
         asked.append(environ["PATH_INFO"])
@@ -182,7 +182,7 @@ def test_an_oidc_token_is_renewed_only_by_an_issuer_that_is_trusted(
         settings |= {"idp-issuer-url": url, "refresh-token": "first"}
         settings |= {"client-id": "id", "client-secret": "secret"}
         path = write(config(fake.url, user))
-        assert "certificate verify failed" in refusal("po", "--kubeconfig", path)
+        assert "certificate verify failed" in failure("po", "--kubeconfig", path)
         assert not asked
         monkeypatch.setenv("SSL_CERT_FILE", write(ca.cert_pem.bytes().decode(), "roots"))
         start("po", "--kubeconfig", path).synced()

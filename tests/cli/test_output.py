@@ -165,9 +165,9 @@ def test_rows_and_diffs_escape_control_characters(fake, watch, encoding):
         assert r"a\x1b[2J\x07\x7f\x85\x9b31m\u202e\r\n\tz" in lines[2]
 
 
-def test_an_error_from_the_server_is_escaped(fake, refusal, monkeypatch):
+def test_an_error_from_the_server_is_escaped(fake, failure, monkeypatch):
     monkeypatch.setattr(_fake, "answer", lambda *_: (403, {"message": HOSTILE}))
-    line = refusal("po", "--kubeconfig", fake.kubeconfig())
+    line = failure("po", "--kubeconfig", fake.kubeconfig())
     assert line.isprintable() and r"403 Forbidden: a\x1b[2J" in line
 
 

@@ -58,10 +58,10 @@ def test_a_proxy_may_speak_tls_with_a_certificate_that_the_clusters_ca_file_cove
         ("socks5://", "no valid host and port"),
     ],
 )
-def test_a_bad_proxy_is_one_line_without_its_password(real, refusal, write, url, cause):
+def test_a_bad_proxy_is_one_line_without_its_password(real, failure, write, url, cause):
     with Proxy(real.port, LOGIN) as proxy:
         path = write(trusting(real, **{"proxy-url": url.format(proxy.port)}))
-        line = refusal("po", "--kubeconfig", path)
+        line = failure("po", "--kubeconfig", path)
     assert cause in line and "s3cr3t" not in line
 
 

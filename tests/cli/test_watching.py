@@ -93,7 +93,7 @@ def test_discovery_asks_only_for_the_group_that_it_needs(fake, start, typed, ask
     assert [each.path for each in fake.requests if "/namespaces/" not in each.path] == asked
 
 
-def test_one_broken_group_does_not_hide_the_others(fake, start, refusal, monkeypatch):
+def test_one_broken_group_does_not_hide_the_others(fake, start, failure, monkeypatch):
     def answer(store, request, answer=_fake.answer):
         if request.path == "/apis/apps/v1":
             raise _fake.StatusError(503, "no endpoints")
@@ -102,7 +102,7 @@ def test_one_broken_group_does_not_hide_the_others(fake, start, refusal, monkeyp
     monkeypatch.setattr(_fake, "answer", answer)
     monkeypatch.setenv("KUBECONFIG", fake.kubeconfig())
     start("cronjobs").says("Watching cronjobs.batch")
-    assert refusal("deploy").endswith("'deploy', unless in apps/v1, which did not answer")
+    assert failure("deploy").endswith("'deploy', unless in apps/v1, which did not answer")
 
 
 @pytest.mark.client
@@ -152,27 +152,27 @@ def test_a_role_that_may_not_list_gets_its_rows_without_a_bookmark(real, namespa
 
 
 @pytest.mark.client
-def test_a_refusal_is_one_line_in_the_servers_words(real, namespace, refusal):
-    forbidden = refusal("po", "-n", namespace, "--kubeconfig", real.kubeconfig(real.user([])))
+def test_a_permanent_error_is_one_line_in_the_servers_words(real, namespace, failure):
+    forbidden = failure("po", "-n", namespace, "--kubeconfig", real.kubeconfig(real.user([])))
     assert f"cannot watch pods in namespace {namespace}: 403 Forbidden: pods is forb" in forbidden
-    assert "401 Unauthorized" in refusal("po", "--kubeconfig", real.kubeconfig("wrong"))
+    assert "401 Unauthorized" in failure("po", "--kubeconfig", real.kubeconfig("wrong"))
     admin = ("--kubeconfig", real.kubeconfig())
-    assert "field label not supported: x" in refusal("po", "--field-selector", "x=y", *admin)
-    assert refusal("deploymnts", *admin).endswith("'deploymnts'; did you mean deployments.apps?")
-    assert refusal("bindings", *admin).endswith("does not let bindings be watched")
-    assert "'../x' is no namespace" in refusal("po", "-n", "../x", *admin)
+    assert "field label not supported: x" in failure("po", "--field-selector", "x=y", *admin)
+    assert failure("deploymnts", *admin).endswith("'deploymnts'; did you mean deployments.apps?")
+    assert failure("bindings", *admin).endswith("does not let bindings be watched")
+    assert "'../x' is no namespace" in failure("po", "-n", "../x", *admin)
 
 
 @pytest.mark.client
-def test_a_server_that_is_down_at_the_start_is_one_line(fake, refusal):
+def test_a_server_that_is_down_at_the_start_is_one_line(fake, failure):
     with Relay(fake.port) as relay, relay.refuse():
-        line = refusal("po", "--kubeconfig", fake.kubeconfig(port=relay.port))
+        line = failure("po", "--kubeconfig", fake.kubeconfig(port=relay.port))
     assert line.endswith(f"cannot use the server http://127.0.0.1:{relay.port}: Connection refused")
 
 
-def test_a_server_of_another_sort_is_one_line(fake, refusal, monkeypatch):
+def test_a_server_of_another_sort_is_one_line(fake, failure, monkeypatch):
     monkeypatch.setattr(_fake, "answer", lambda *_: (200, {"hello": "world"}))
-    assert "did not answer as a Kubernetes" in refusal("po", "--kubeconfig", fake.kubeconfig())
+    assert "did not answer as a Kubernetes" in failure("po", "--kubeconfig", fake.kubeconfig())
 
 
 @pytest.mark.parametrize(
@@ -189,5 +189,5 @@ def test_a_server_of_another_sort_is_one_line(fake, refusal, monkeypatch):
         ("pods --all", "unrecognized arguments: --all"),
     ],
 )
-def test_wrong_arguments_are_one_line(refusal, argv, cause):
-    assert cause in refusal(*argv.split(), status=2)
+def test_wrong_arguments_are_one_line(failure, argv, cause):
+    assert cause in failure(*argv.split(), status=2)

@@ -4,7 +4,7 @@ import pytest
 
 from resilient_watch.controller._events import EventRecorder
 from resilient_watch.controller._steps import Request
-from tests.controller.virtual import Clock, refusal
+from tests.controller.virtual import Clock, failure
 
 
 class Bench:
@@ -22,7 +22,7 @@ class Bench:
             if not isinstance(step, Request):
                 self.clock.advance(step.seconds)
             code = isinstance(step, Request) and self._answer(step)
-            step = self._steps.throw(refusal(code)) if code else next(self._steps)
+            step = self._steps.throw(failure(code)) if code else next(self._steps)
         self.clock.advance(end - self.clock.now)
 
     def _answer(self, request):
@@ -69,7 +69,7 @@ def test_an_outage_or_a_lost_answer_neither_loses_nor_doubles_an_event(bench, co
     assert list(bench.counts.values()) == [1]
 
 
-def test_a_refusal_is_not_retried_and_is_logged_once_a_minute(bench, caplog):
+def test_a_permanent_error_is_not_retried_and_is_logged_once_a_minute(bench, caplog):
     bench.failing = 403
     for message in "abc":
         bench.record(message)

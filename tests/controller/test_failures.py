@@ -13,7 +13,7 @@ from tests.support.objects import config_map
 from tests.support.waiting import eventually
 
 
-def refusal(code, message):
+def api_error(code, message):
     error = ApiException(code, "Refused")
     error.body = json.dumps({"message": message, "data": "hunter2"})
     return error
@@ -39,20 +39,20 @@ def logged(fake, caplog):
 
 @pytest.mark.skipif(sys.version_info < (3, 11), reason="no ExceptionGroup")
 def test_every_cause_in_a_group_is_logged(logged):
-    inner = ExceptionGroup("strings", [KeyError("low E"), refusal(409, "stale")])  # noqa: F821
+    inner = ExceptionGroup("strings", [KeyError("low E"), api_error(409, "stale")])  # noqa: F821
     level, text = logged(ExceptionGroup("tuning", [OSError("neck\n"), inner]))  # noqa: F821
     assert level == logging.ERROR
     for cause in "tuning", "OSError: neck", "KeyError: 'low E'", "ApiException: 409 stale":
         assert cause in text
 
 
-@pytest.mark.parametrize("make", [lambda message: refusal(422, message), ValueError])
+@pytest.mark.parametrize("make", [lambda message: api_error(422, message), ValueError])
 def test_a_long_message_is_logged_whole(logged, make):
     message = ", ".join(f"spec.strings[{index}]: Invalid value" for index in range(100))
     assert message in logged(make(message))[1]
 
 
 def test_a_conflict_is_routine(logged):
-    level, text = logged(refusal(409, "the object has been modified"))
+    level, text = logged(api_error(409, "the object has been modified"))
     assert (level, "Traceback" in text) == (logging.INFO, False)
     assert "409 the object has been modified" in text

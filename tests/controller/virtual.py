@@ -34,7 +34,7 @@ class Clock:
         self.now = end
 
 
-def refusal(code):
+def failure(code):
     return RequestError(OSError(code), code)
 
 
@@ -59,11 +59,11 @@ class LeaseServer:
     def answer(self, request):
         self.requests.append(request.method)
         if self.failing:
-            return refusal(self.failing)
+            return failure(self.failing)
         if (request.method == "POST") != (self.lease is None):
-            return refusal(404 if self.lease is None else 409)
+            return failure(404 if self.lease is None else 409)
         if request.method == "PUT" and request.body["metadata"] != self.lease["metadata"]:
-            return refusal(409)
+            return failure(409)
         if request.method != "GET":
             self.put(request.body["spec"])
         return self.lease

@@ -28,9 +28,9 @@ def test_the_generated_client_writes_and_watches(cluster, namespace):
         pod = next(event["object"] for event in events if event["object"].metadata.labels)
     assert (pod.status.phase, pod.metadata.labels) == ("Running", {"app": "web"})
     assert v1.delete_namespaced_pod("a", namespace).metadata.name == "a"
-    with pytest.raises(client.ApiException) as refusal:
+    with pytest.raises(client.ApiException) as raised:
         v1.read_namespaced_pod("a", namespace)
-    assert refusal.value.status == 404
+    assert raised.value.status == 404
 
 
 @pytest.mark.client
