@@ -1,6 +1,5 @@
 """The thread or task that follows one informer, and hands its changes to the routes."""
 
-import enum
 from collections import deque
 from collections.abc import Callable
 
@@ -10,13 +9,6 @@ from ..informer._subscriber import Subscriber
 from ._driver import Driver, Task
 from ._source import Source
 from ._triggers import Route
-
-
-class Phase(enum.Enum):
-    NEW = enum.auto()
-    OPENING = enum.auto()  # It dispatches the objects that were there at the start.
-    LIVE = enum.auto()
-    ENDED = enum.auto()
 
 
 class Dispatcher:
@@ -34,9 +26,10 @@ class Dispatcher:
         """
         self.source = source
         self.routes: list[Route] = []
-        self.phase = Phase.NEW
+        self.live = False  # It has dispatched the objects that were there at the start.
         self._driver, self._on_change, self._notify, self._fail = driver, on_change, notify, fail
         self._waker = driver.waker()
+        self._subscriber: Subscriber | None = None
         self._task: Task | None = None
         self._bad_keys: set[str] = set()
         self._bad_changes: deque[str] = deque()  # Keys to pass to `Route.dispatch_bad_object`.
@@ -59,9 +52,8 @@ class Dispatcher:
             self._waker.wake()
 
     def start(self) -> None:
-        self.phase = Phase.OPENING
-        subscriber = self.source.handle.subscribe(self._waker.wake)
-        self._task = self._driver.spawn(self._run(subscriber))
+        self._subscriber = self.source.handle.subscribe(self._waker.wake)
+        self._task = self._driver.spawn(self._run(self._subscriber))
 
     def flush(self) -> Callable[[], bool]:
         """Returns a test of whether all that the store shows now has been dispatched."""
@@ -70,15 +62,15 @@ class Dispatcher:
         return lambda: self._last_empty_round > asked_in
 
     async def stop(self) -> None:
-        self.phase = Phase.ENDED
-        self._waker.wake()
-        if self._task is not None:
+        if self._subscriber is not None and self._task is not None:
+            self._subscriber.cancel()
+            self._waker.wake()
             await self._task.join(0.5)  # A mapping that hangs must not hold up the stop.
         await resolved(self.source.handle.release())
 
     async def _run(self, subscriber: Subscriber) -> None:
         try:
-            while self.phase is not Phase.ENDED and not subscriber.ended:
+            while not subscriber.ended:
                 await self._round(subscriber)
         except BaseException as error:
             self._fail(error)
@@ -94,12 +86,12 @@ class Dispatcher:
             self._on_change(self.source, key)
         change = subscriber.next()
         opening = change is not None and change.type == ADDED and change.position is None
-        if self.phase is Phase.OPENING and not opening:
-            self.phase = Phase.LIVE
+        if not self.live and not opening:
+            self.live = True
             self._notify()
         if change is not None:
             for route in self.routes:
-                route.dispatch(change, change.resync or self.phase is Phase.OPENING)
+                route.dispatch(change, change.resync or not self.live)
             self._on_change(self.source, change.key)
         timeouts = [route.retry() for route in self.routes]
         if change is not None or 0 in timeouts:

@@ -21,7 +21,6 @@ from .._protocol.status import combine
 from .._protocol.steps import Steps
 from ..informer._handle import InformerHandle
 from ..informer._store import Key
-from . import _dispatcher
 from ._callbacks import describe, require_function
 from ._client import make_client
 from ._dispatcher import Dispatcher
@@ -221,8 +220,7 @@ class ControlLoop:
             self.phase = Phase.QUEUEING
             for dispatcher in dispatchers:
                 dispatcher.start()
-        opened = all(each.phase is _dispatcher.Phase.LIVE for each in dispatchers)
-        if self.phase is Phase.QUEUEING and opened:
+        if self.phase is Phase.QUEUEING and all(each.live for each in dispatchers):
             self.phase, self._sweep_at = Phase.STANDBY, self._next_sweep()
             if self._member is not None:
                 self._member.campaign()
