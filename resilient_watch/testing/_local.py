@@ -5,8 +5,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ._access import CRD
-from ._cluster import Cluster
+from ._cluster import CRD, Cluster
 from ._control_plane import ControlPlane, find_program
 from ._processes import PortClash
 from ._relay import Relay
