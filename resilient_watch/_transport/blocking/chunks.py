@@ -6,15 +6,18 @@ fifths of a line's CPU. For a pod's event it saves under a twentieth.
 
 import contextlib
 import functools
+import mmap
 import re
 import socket
 import ssl
+import time
 from collections.abc import Iterator
 from typing import Any
 
 from ..._protocol.signals import from_signal_handler
 
 _READ_SIZE = 96 << 10
+_BURST, _INTERVAL = 8, 0.001  # After so many reads in a row that waited for less, a burst is on.
 _HEADER = re.compile(rb"(?:\r\n)?([0-9a-fA-F]{1,15})(?:[; ][^\r\n]*)?\r\n").match
 _LONGEST_HEADER = 4096
 
@@ -22,17 +25,23 @@ _LONGEST_HEADER = 4096
 def arrivals(sock: Any) -> Iterator[bytes]:
     """Yield what the socket receives, until it closes. Nothing is held back to wait for more.
 
-    TLS gives one record for each read. A backlog is cheaper to parse in one piece, but checking for
-    one costs too. If a check finds no backlog, skip the check for the next 16 reads.
+    TLS gives one record for each read, and waking up for each costs more than parsing it. So a
+    burst is read once in `_INTERVAL`, with all that has arrived, unless that fills the buffer.
     """
-    # `recv` allocates the full size and then shrinks it, which fragments the heap.
-    buffer, skips = memoryview(bytearray(_READ_SIZE)), 0
+    # `recv` allocates the full size and then shrinks it, which fragments the heap. A mapping takes
+    # only the pages that are used, and gives them back.
+    buffer = memoryview(mmap.mmap(-1, _READ_SIZE, access=mmap.ACCESS_COPY))
+    prompt_reads, asked = 0, time.monotonic()
     while size := sock.recv_into(buffer):
-        skips -= 1
-        if skips < 0 and isinstance(sock, socket.socket):  # pyOpenSSL's is no real socket.
+        read_at = time.monotonic()
+        prompt_reads = prompt_reads + 1 if read_at - asked < _INTERVAL else 0
+        in_burst = prompt_reads > _BURST and isinstance(sock, socket.socket)  # Not pyOpenSSL's.
+        if in_burst:
             size = _add_backlog(sock, buffer, size)
-            skips = 0 if size > _READ_SIZE // 4 else 16
         yield bytes(buffer[:size])
+        if in_burst and size < _READ_SIZE and (pause := read_at + _INTERVAL - time.monotonic()) > 0:
+            time.sleep(pause)
+        asked = time.monotonic()
 
 
 def _add_backlog(sock: Any, buffer: memoryview, size: int) -> int:
