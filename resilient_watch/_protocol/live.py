@@ -23,8 +23,9 @@ class LiveEvents:
         version = event.head.metadata.resource_version or None
         if name == BOOKMARK:
             stale = version is None or is_after(cache.deleting, version)
-            body = self._entries.bookmark(event.body, event.head)
-            return [Change(BOOKMARK, position=cache.safe_position if stale else version, body=body)]
+            position = cache.safe_position if stale else version
+            bookmark = self._entries.bookmark(event.body, event.head)
+            return [Change(BOOKMARK, position=position, body=bookmark)]
         key = key_of(event.head)
         old = cache.objects.get(key)
         if name == DELETED:
@@ -34,13 +35,16 @@ class LiveEvents:
         entry = self._entries.make(event.body, event.head, old, len(cache.objects))
         if entry is old:
             return []
-        change = self._change(event, key, entry, old, version)
-        if old is not None and old.uid == entry.uid:
-            change.type = MODIFIED
-            return [change]
-        if old is not None or (cache.complete and cache.keeps_objects):
+        body = None if self._entries.reshapes else event.body
+        change = Change(MODIFIED, key, entry, old, version, body, event.document, version)
+        if type(entry) is BadEntry:
+            change.error = entry.error
+        if old is None:
+            change.type = ADDED if cache.complete and cache.keeps_objects else name
+        elif old.uid != entry.uid:
             change.type, change.old = ADDED, None
-        return [change] if old is None else [self._vanished(key, old, version), change]
+            return [self._vanished(key, old, version), change]
+        return [change]
 
     def without_position(self, event: WatchEvent) -> list[Change]:
         """For a watch that cannot be resumed."""
@@ -62,20 +66,10 @@ class LiveEvents:
         if old is not None and old.uid != event.head.metadata.uid:
             return [self._vanished(key, old, version)]
         entry = self._entries.make(event.body, event.head, None, len(cache.objects))
-        change = self._change(event, key, entry, old, version)
-        change.position = position
-        if change.error is not None:
-            change.entry, change.body, change.document = old, None, None
-        return [change]
-
-    def _change(
-        self, event: WatchEvent, key: str, entry: Entry, old: Entry | None, version: str | None
-    ) -> Change:
-        body = None if self._entries.reshapes else event.body
-        change = Change(event.type, key, entry, old, version, body, event.document, version)
         if type(entry) is BadEntry:
-            change.error = entry.error
-        return change
+            return [Change(DELETED, key, old, old, position, version=version, error=entry.error)]
+        body = None if self._entries.reshapes else event.body
+        return [Change(DELETED, key, entry, old, position, body, event.document, version)]
 
     def _vanished(self, key: str, old: Entry, version: str | None) -> Change:
         change = diff.deletion(key, old)

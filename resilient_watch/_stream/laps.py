@@ -32,7 +32,7 @@ class Lap:
         self.ending = Ending.OPEN
         self._given = query.config.version  # It counts only until an event is delivered.
         self._last: str | None = None
-        self._highest = (0, "")
+        self._highest = ""
         self._client = weakref.ref(query.api_client) if query.private else lambda: None
         self.identify(query)
 
@@ -47,9 +47,10 @@ class Lap:
         self._request, self._user = (identity[:2], options), identity[2:]
 
     def delivered(self, version: str | None) -> None:
-        self._last = version or ""
-        if version and (len(version), version) > self._highest:
-            self._highest = (len(version), version)
+        self._last = version = version or ""
+        longer = len(version) - len(self._highest)
+        if longer > 0 or (not longer and version > self._highest):
+            self._highest = version
 
     def inherit(self, earlier: "Lap", config: Config, same_object: bool) -> None:
         """Take over the cache of `earlier`, if the rules say so. That one is left as it is."""
@@ -76,7 +77,7 @@ class Lap:
 
     def _versions(self) -> set[str | None]:
         """Those from which a caller means to go on where this lap ended."""
-        events = {self._given} if self._last is None else {self._last, self._highest[1]}
+        events = {self._given} if self._last is None else {self._last, self._highest}
         return {self.cache.position, *events}
 
 

@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from .._cache.compression import Entry
 from .._protocol.config import Backoff
 from .._protocol.status import combine
 from .._protocol.steps import Steps
@@ -332,17 +333,17 @@ class ControlLoop:
                 message += f"; if it is being deleted, the finalizer {self._finalizing.name} stays"
             raise ValueError(message) from rejection.error
         entry = self.primary.handle.entry(key)
-
-        def reconcile() -> Steps[float | None]:
-            obj = None if entry is None else self.primary.handle.decode(entry)
-            again: float | None = yield Invoke("reconcile", self._options.reconcile, key, obj)
-            return again
-
+        reconcile = self._reconcile(key, entry)
         if self._finalizing is not None:
             if entry is not None:
-                return (yield from self._finalizing.run(key, entry, reconcile()))
+                return (yield from self._finalizing.run(key, entry, reconcile))
             self._finalizing.forget(key)
-        return (yield from reconcile())
+        return (yield from reconcile)
+
+    def _reconcile(self, key: Key, entry: Entry | None) -> Steps[float | None]:
+        obj = None if entry is None else self.primary.handle.decode(entry)
+        again: float | None = yield Invoke("reconcile", self._options.reconcile, key, obj)
+        return again
 
 
 def shard_of(key: str, count: int) -> int:

@@ -43,7 +43,7 @@ class Trigger(enum.Enum):
     NEW_OBJECT = enum.auto()  # Its object was added or deleted, so past failures are forgotten.
 
 
-class Phase(enum.Enum):
+class Phase(enum.IntEnum):  # A plain enum is slow to hash.
     READY = enum.auto()
     RETRY = enum.auto()  # Its backoff is over, and it waits for the rate limit.
     BACKGROUND = enum.auto()  # Ready, but only for a listing or a resync.
