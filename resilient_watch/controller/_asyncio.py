@@ -77,7 +77,7 @@ class Link:
     def request_timeout(self, seconds: float) -> Any:
         return seconds + 1  # A total, which must not come before that of `within`.
 
-    async def within(self, seconds: float | None, work: Coroutine[Any, Any, T]) -> T:
+    async def within(self, seconds: float | None, work: Coroutine[Any, Any, T], logs_in: bool) -> T:
         try:
             return await asyncio.wait_for(work, seconds)
         except asyncio.TimeoutError:

@@ -7,11 +7,12 @@ from .._protocol.config import Backoff
 from ..informer._blocking import Informer
 from ..informer._store import Key
 from ._base import BaseController, run_together
+from ._driver import complete
 from ._election import LeaderElection
 from ._finalizer import Finalizer
 from ._idle import wait_idle
 from ._loop import ControlLoop, Options
-from ._threads import THREADS, complete
+from ._threads import THREADS
 
 T = TypeVar("T")
 _Self = TypeVar("_Self", bound="Controller[Any]")

@@ -113,7 +113,7 @@ class _Sender:
 
         on_answer = before_request(self._server, method, f"{path}?{query}", options.get("body"))
         try:
-            response, data = await self.rest.exchange(attempt, seconds)
+            response, data = await self.rest.exchange(attempt, seconds, logs_in=False)
         except RequestError as failure:
             error = failure.error
         else:

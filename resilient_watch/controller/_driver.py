@@ -59,8 +59,11 @@ class Link(Protocol):
     def request_timeout(self, seconds: float) -> Any:
         """That time, as the client's `_request_timeout`."""
 
-    async def within(self, seconds: float | None, work: Coroutine[Any, Any, T]) -> T:
-        """Do the work, or raise a `RequestError` when the time is up."""
+    async def within(self, seconds: float | None, work: Coroutine[Any, Any, T], logs_in: bool) -> T:
+        """Do the work, or raise a `RequestError` when the time is up.
+
+        `logs_in` says that it begins by fetching credentials, which may run a plugin.
+        """
 
     async def read(self, response: Any) -> tuple[Any, bytes]:
         """Returns a response that is still unread, and its whole body."""
@@ -85,6 +88,16 @@ class Driver(Protocol):
 
     async def give_way(self) -> None:
         """Let others run, in work that never has to wait."""
+
+
+def complete(work: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that awaits only the thread driver, and so never suspends."""
+    try:
+        work.send(None)
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise TypeError("a blocking controller or election has no event loop to await anything on")
 
 
 def check_informer(driver: Driver, informer: object) -> None:

@@ -18,10 +18,10 @@ from typing import Any
 
 from .._protocol.selectors import is_subdomain
 from ._callbacks import log_failure, require_function
-from ._driver import Body, Driver, Waker, client_for, inside, until, usable_client
+from ._driver import Body, Driver, Waker, client_for, complete, inside, until, usable_client
 from ._elector import LeaderElector, LeadershipLost
 from ._rest import RestClient
-from ._threads import THREADS, complete
+from ._threads import THREADS
 
 Shard = tuple[int, int] | None
 _CHECK_SECONDS = 1.0

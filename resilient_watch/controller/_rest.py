@@ -47,7 +47,7 @@ class RestClient:
     async def request(self, request: Request) -> Any:
         return await self.exchange(lambda link, _: self._call(link, request), request.seconds)
 
-    async def exchange(self, send: Send[T], seconds: float | None) -> T:
+    async def exchange(self, send: Send[T], seconds: float | None, logs_in: bool = True) -> T:
         """Any failure is a `RequestError`. Only a 401 is tried again, once."""
         if self._process != os.getpid():  # A forked child must not use its parent's connections.
             self._idle, self._process = deque(), os.getpid()
@@ -57,7 +57,7 @@ class RestClient:
             link = self.driver.link(self.api_client)
         reusable = False
         try:
-            result = await link.within(seconds, self._authenticated(link, send))
+            result = await self._authenticated(link, send, seconds, logs_in)
             reusable = True
             return result
         except RequestError as failure:
@@ -88,21 +88,32 @@ class RestClient:
             while True:
                 await self._idle.pop().close()
 
-    async def _authenticated(self, link: Link, send: Send[T]) -> T:
-        configuration, began = self.api_client.configuration, time.monotonic()
-        for again in (False, True):
-            try:
-                if again:
-                    credentials.renew(configuration, began)
-                    # An open connection keeps the certificate that it was made with.
-                    await self._close_idle()
-                    await link.reconnect()
-                return await send(link, again)
-            except Exception as error:
-                failure = classify(error, (Exception,))
-                if not isinstance(failure, RequestError) or failure.code != 401:
-                    break
-        credentials.advise(failure, configuration)
+    async def _authenticated(
+        self, link: Link, send: Send[T], seconds: float | None, logs_in: bool
+    ) -> T:
+        began = time.monotonic()
+        try:
+            return await link.within(seconds, self._attempt(link, send, None), logs_in)
+        except RequestError as failure:
+            if failure.code != 401:
+                raise
+        left = seconds and max(began + seconds - time.monotonic(), 0.001)
+        return await link.within(left, self._attempt(link, send, began), logs_in=True)
+
+    async def _attempt(self, link: Link, send: Send[T], refused_at: float | None) -> T:
+        """`refused_at` is when the try before this one began, if there was one."""
+        configuration = self.api_client.configuration
+        try:
+            if refused_at is not None:
+                credentials.renew(configuration, refused_at)
+                # An open connection keeps the certificate that it was made with.
+                await self._close_idle()
+                await link.reconnect()
+            return await send(link, refused_at is not None)
+        except Exception as error:
+            failure = classify(error, (Exception,))
+        if refused_at is not None:
+            credentials.advise(failure, configuration)
         raise failure
 
     async def _call(self, link: Link, request: Request) -> Any:

@@ -16,7 +16,7 @@ import pytest
 import resilient_watch
 from resilient_watch import aio
 from resilient_watch._transport.asyncio.tasks import resolved as do
-from resilient_watch.controller._threads import complete
+from resilient_watch.controller._driver import complete
 from tests.support.observers import ASYNC_PACKAGES
 from tests.support.relay import Relay
 

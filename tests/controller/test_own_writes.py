@@ -18,6 +18,7 @@ from tests.controller.tools import Gate, Recorder, config_maps, secret, with_met
 from tests.support.leaks import no_leaks
 from tests.support.objects import config_map
 from tests.support.relay import Relay
+from tests.support.scripted import ScriptedServer
 from tests.support.waiting import eventually
 
 OURS, THEIRS = {"app": "test"}, {"app": "other"}
@@ -348,6 +349,34 @@ async def test_a_request_times_out_in_all_unless_told_otherwise(rig, fake, monke
     response = await do(watch("default", watch=True, timeout_seconds=1, **options))
     assert await do(response.read()) == b""
     await do(controller.client.close())
+
+
+@pytest.mark.client
+@on(PACKAGES)
+async def test_an_answer_that_trickles_on_an_open_connection_times_out_too(rig, monkeypatch):
+    def trickle(exchange):
+        exchange.accept()
+        while True:
+            exchange.send(b" ")
+            exchange.tick()
+
+    with ScriptedServer() as server:
+        api = rig.adopt(server.configure(rig.client.Configuration()))
+        informer = rig.Informer(rig.client.CoreV1Api(api).list_namespaced_config_map, "default")
+        controller = rig.controller(informer, do_nothing)
+        v1 = rig.client.CoreV1Api(controller.client)
+        for _ in range(2):  # The second sets a later deadline than the one that is to be met.
+            await do(v1.list_namespaced_config_map("default"))
+        server.when(lambda exchange: True, trickle)
+        monkeypatch.setattr(_client, "REQUEST_SECONDS", 0.5)
+        began = time.monotonic()
+        with pytest.raises(Exception, match="did not answer within"):
+            await do(v1.list_namespaced_config_map("default"))
+        assert 0.5 <= time.monotonic() - began < 10
+        assert len({request.connection for request in server.requests}) == 1
+        monkeypatch.undo()
+        assert (await do(v1.list_namespaced_config_map("default"))).items == []
+        await do(controller.client.close())
 
 
 async def do_nothing(key, obj):

@@ -1,9 +1,10 @@
 import asyncio
 import importlib
 
+from resilient_watch.controller._driver import complete
 from resilient_watch.controller._rest import RestClient
 from resilient_watch.controller._steps import Request
-from resilient_watch.controller._threads import THREADS, complete
+from resilient_watch.controller._threads import THREADS
 from tests.support.observers import ASYNC_PACKAGES
 
 NAMES = ("watch", "shared", "all", "informer")

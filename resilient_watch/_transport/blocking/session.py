@@ -39,6 +39,12 @@ class Session(BaseSession):
             self._manager.pools = urllib3.PoolManager().pools
             self._settings = {**self._manager.connection_pool_kw, "maxsize": 1}
 
+    @property
+    def is_connected(self) -> bool:
+        """Whether the next request can do without connecting. A closed socket reads as ready."""
+        sock = self._socket()
+        return sock is not None and sock.fileno() >= 0 and not urllib3.util.wait_for_read(sock, 0)
+
     def request(self, method: str, url: str, fields: Any = None, **options: Any) -> Any:
         if fields and method == "GET":
             url += "?" + urlencode(fields)
