@@ -37,6 +37,7 @@ class RequestError(Exception):
         self.code = code
         self.timed_out = timed_out
         self.expected = False  # A timeout on a watch that a wrapper made longer than we asked.
+        self.age = 0.0  # Seconds for which the driver knew of it before it could report it.
         self.token_expired = False  # A 410 for a later page of a list.
         self.message = str(dig(status, "message") or "")
         self.retry_after = _seconds(retry_after or dig(status, "details", "retryAfterSeconds"))

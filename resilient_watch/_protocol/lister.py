@@ -1,6 +1,7 @@
 """The list requests of a watch: whole listings, the server's version, and the kind's name."""
 
 import dataclasses
+import math
 from typing import Any
 
 import msgspec
@@ -83,9 +84,9 @@ class Lister:
             if dig(resource, "name") == origin.plural:
                 self._cache.kind = (group["groupVersion"], resource["kind"])
 
-    def read_version(self) -> Steps[str | None]:
+    def read_version(self, max_wait: float = math.inf) -> Steps[str | None]:
         """The server's present version. A list with no version is never behind, on any replica."""
-        origin = yield from self._loop.request("list", {"limit": 1})
+        origin = yield from self._loop.request("list", {"limit": 1}, max_wait=max_wait)
         self._cache.note_answer(origin, self._loop.clock())
         reader = PageReader()
         while data := (yield from self._loop.read_page()):

@@ -89,6 +89,7 @@ class RetryLoop:
         *,
         later_page: bool = False,
         grace: float = _HEADERS_GRACE,
+        max_wait: float = math.inf,
     ) -> Steps[Origin]:
         """Start a request. One whose response need never end has a `read_timeout`, and may take
         `grace` seconds to be answered even if that passes the deadline.
@@ -109,7 +110,7 @@ class RetryLoop:
         else:
             timeout = self.within_deadline(self._page_timeout, LIST_GRACE)
         self._answer_due = self.clock() + grace
-        reply = yield Open(target, params, timeout, self._last_code == 401)
+        reply = yield Open(target, params, timeout, self._last_code == 401, max_wait)
         self._last_code, self._answer_due = 0, math.inf
         if not later_page:  # Only now, since a request may reach the server long after its start.
             policy.count_request(self.clock())

@@ -15,7 +15,7 @@ def from_signal_handler(error: BaseException | None) -> BaseException | None:
     """The handler's exception, if `error` is one or was raised from one."""
     if threading.current_thread() is not threading.main_thread():
         return None
-    handlers = {getattr(signal.getsignal(n), "__code__", None) for n in signal.valid_signals()}
+    handlers = {getattr(signal.getsignal(n), "__code__", None) for n in range(1, signal.NSIG)}
     seen = set()
     while error is not None and id(error) not in seen:
         seen.add(id(error))

@@ -5,6 +5,7 @@ what happened. Anything else that it yields is output for the caller. A failure 
 connection comes back as a `RequestError`, and any other exception comes back as it is.
 """
 
+import math
 import re
 from collections.abc import Callable, Generator
 from typing import Any, Literal, TypeVar
@@ -31,6 +32,11 @@ class Open(Step):
     params: dict[str, Any]
     timeout: float
     reauthenticate: bool = False
+    max_wait: float = math.inf  # For its turn among other streams. After that it is `Overdue`.
+
+
+class Overdue(Exception):
+    """The reply to an `Open` that was not sent, since it is no longer wanted."""
 
 
 class Read(Step):

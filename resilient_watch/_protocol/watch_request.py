@@ -4,6 +4,7 @@ The server sends no heartbeat. So it is asked to end each watch before our read 
 that fails to end shows a dead connection.
 """
 
+import contextlib
 import math
 import random
 from collections import deque
@@ -12,7 +13,7 @@ from typing import Any
 from .._cache.cache import Cache
 from .errors import RequestError, causes_of, dig
 from .frames import Lines
-from .retry_loop import RetryLoop
+from .retry_loop import Finished, RetryLoop
 from .retry_policy import logger
 from .status import PROOF_SECONDS, Proxy
 from .steps import Steps
@@ -102,7 +103,7 @@ class WatchRequest:
                 self._take((yield from self._loop.read_stream(timeout)), asked)
             except RequestError as failure:
                 if not failure.timed_out:
-                    self._attend(asked, self._loop.clock())
+                    self._attend(asked, self._loop.clock() - failure.age)
                 if not (failure.timed_out and is_suspicious):
                     raise
                 self._loop.stats.proxy, self.is_open = Proxy.SUSPECTED, False
@@ -111,6 +112,14 @@ class WatchRequest:
     def close(self) -> None:
         self.is_open = False
         self.lines.clear()
+
+    def finish(self) -> Steps[None]:
+        """After an `ERROR` event. If the response is read to its end, its connection is reused."""
+        was_open = self.is_open
+        self.close()
+        if was_open:
+            with contextlib.suppress(RequestError, Finished):
+                yield from self._loop.read_stream(_BLOCKED)
 
     def error(self, status: Any) -> RequestError:
         """The failure that an `ERROR` event stands for."""

@@ -11,6 +11,7 @@ Invariants:
 """
 
 import enum
+import math
 import random
 from collections import deque
 from collections.abc import Callable
@@ -28,7 +29,7 @@ from .opening import Opening
 from .retry_loop import Finished, RetryLoop
 from .retry_policy import logger
 from .status import Stats
-from .steps import Steps
+from .steps import Overdue, Steps
 from .syncer import Syncer, allowed_lag, passes_check
 from .watch_request import SHORT_WATCH, WatchRequest
 
@@ -167,8 +168,8 @@ class Watcher:
         """A 410: of a watch's position, or of a list's continue token."""
         if self.phase in _WATCHING:
             self._lose_history(failure)
-        self.request.close()
         self.phase = self._next_phase()
+        yield from self.request.finish()
         yield self.loop.wait(self.loop.policy.pause_before_restart(self._clock(), failure.error))
 
     def _lose_history(self, failure: RequestError | None = None) -> None:
@@ -257,20 +258,21 @@ class Watcher:
 
     def _probe(self) -> Steps[Phase]:
         cache, attended = self.cache, self.cache.attended
+        # One outage costs one listing, even if watches keep failing after it.
+        already_checked = cache.check is not None and self.loop.policy.failures > 1
+        check_at = math.inf if already_checked else attended + _OUTAGE_SECONDS
+        version = None
         try:
-            version = yield from self._lister.read_version()
+            version = yield from self._lister.read_version(max_wait=check_at - self._clock())
+        except Overdue:
+            pass  # The check will tell as much.
         except RequestError as failure:
             if failure.code != 403 or cache.has_listed:
                 raise
-            version = None
-        # One outage costs one listing, even if watches keep failing after it.
-        already_checked = cache.check is not None and self.loop.policy.failures > 1
         if cache.is_ahead_of(version):
             self._lose_history()
-        elif self._clock() - attended >= _OUTAGE_SECONDS and not already_checked:
-            cache.needs = Needs.CHECK
         else:
-            cache.needs = Needs.NOTHING
+            cache.needs = Needs.CHECK if self._clock() >= check_at else Needs.NOTHING
         return self._next_phase()
 
     def _check(self) -> Steps[Phase]:

@@ -11,6 +11,7 @@ from .._client.errors import classify
 from .._client.query import Query
 from .._client.route import Route
 from .._protocol.errors import RequestError, causes_of
+from .._protocol.steps import Open, Overdue
 
 # After a restart every stream asks at once, and hundreds of threads would fight for the GIL. So
 # only `AT_ONCE` requests to one server are under way. One that has taken `SLOW` seconds no longer
@@ -53,10 +54,13 @@ class BaseConnection:
         paced = query.private and query.config.lifetime is None
         return str(query.api_client.configuration.host) if paced else None
 
-    def _authenticate(self, again: bool) -> None:
-        if again:
+    def _prepare(self, step: Open, asked_at: float) -> None:
+        """Call it when the request has its turn."""
+        if step.reauthenticate and self._query.private:
             credentials.renew(self._query.api_client.configuration, self._requested_at)
         self._requested_at = time.monotonic()
+        if self._requested_at - asked_at > step.max_wait:
+            raise Overdue
 
     def _opened(self, route: Route, url: str) -> Origin:
         url = route.asked or url

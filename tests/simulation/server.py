@@ -5,7 +5,7 @@ from collections import deque
 
 from resilient_watch._cache.origin import Origin
 from resilient_watch._protocol.errors import RequestError
-from resilient_watch._protocol.steps import Open, Read, Wait
+from resilient_watch._protocol.steps import Open, Overdue, Read, Wait
 from tests.support.model import Model, line, status
 
 ORIGIN = Origin("model", "/configmaps", ())
@@ -82,7 +82,10 @@ class Server:
             self.now += step.seconds
         if not isinstance(step, Open):
             return None
+        asked = self.now
         self.now += 0.5 * self.mishap(0.2)  # A slow connection, or a credential plugin.
+        if self.now - asked > step.max_wait:
+            return Overdue()
         sent, reply = self.now, self._open(step)
         if "_continue" not in step.params or isinstance(reply, RequestError):
             self.requests.append(sent)

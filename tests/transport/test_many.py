@@ -8,6 +8,8 @@ import os
 import socket
 import ssl
 import threading
+import time
+import types
 
 import pytest
 from kubernetes import client
@@ -15,13 +17,14 @@ from kubernetes import client
 from resilient_watch import Informer, ResilientWatch, aio
 from resilient_watch._transport import base
 from resilient_watch._transport.asyncio import pacing as asyncio_pacing
-from resilient_watch._transport.blocking import pacing
+from resilient_watch._transport.blocking import chunks, pacing
+from resilient_watch._transport.blocking.waker import Waker
 from resilient_watch._transport.tls import with_shared_context
 from tests.support.leaks import no_leaks
 from tests.support.objects import config_map
 from tests.support.observers import DRIVERS
 from tests.support.relay import Relay
-from tests.support.scripted import ScriptedServer
+from tests.support.scripted import Hangup, ScriptedServer
 from tests.support.waiting import eventually
 from tests.transport.tools import lease_client, run_async
 
@@ -177,3 +180,83 @@ def test_asyncio_requests_take_turns_in_the_same_way(server, monkeypatch, slow, 
             await informer.stop()
 
     run_async("kubernetes_asyncio", server.configure, test)
+
+
+def test_a_probe_whose_turn_comes_after_an_outage_gives_way_to_the_listing(server, monkeypatch):
+    monkeypatch.setattr(pacing, "SLOW", 600)
+    with informers(server, 1) as (informer,):
+        eventually(lambda: server.watching)
+        release = hold_lists(server)
+        with informers(server, base.AT_ONCE):  # They take every turn.
+            eventually(lambda: len(server.requests) == 2 + base.AT_ONCE)
+            with server.unseen(Hangup) as model:
+                model.put("d")
+            eventually(lambda: informer.status.retries)
+            time.sleep(2)
+            release.set()
+            eventually(lambda: "default/d" in informer.store)
+    limits = [request.query["limit"] for request in server.requests if not request.is_watch]
+    assert limits == ["500"] * (2 + base.AT_ONCE)
+
+
+@pytest.mark.client
+def test_the_connection_of_an_expired_watch_is_used_again(server, observe, driver):
+    (observer,) = observe([driver], server.configure)
+    with server.unseen() as model:
+        model.put("d")
+        model.expire()
+    eventually(lambda: "d" in observer.state and server.watching)
+    assert sum(request.is_listing for request in server.requests) >= 2
+    assert len({request.connection for request in server.requests}) == 1
+
+
+def test_a_failure_that_waits_behind_others_is_dated_rightly_and_can_be_stopped(server, observe):
+    def broken_watch():
+        (observer,) = observe(["watch"], server.configure)
+        with server.unseen(Hangup):
+            pass
+        eventually(lambda: not server.watching)
+        return observer
+
+    with pacing.one_at_a_time(Waker(), lambda: False):
+        stopped = broken_watch()
+        stopped.stop()
+        assert not stopped.running
+        waiting = broken_watch()
+        time.sleep(2.5)
+        assert len(server.requests) == 4
+        server.model.restore(server.model.revision - 1)
+        server.model.put("d")  # The server is back at our version, so only a listing can tell.
+    eventually(lambda: sorted(waiting.state) == ["a", "b", "d"])
+
+
+@pytest.mark.parametrize(("gap", "pauses"), [(0.0001, True), (0.01, False)])
+def test_only_a_burst_is_read_in_intervals(monkeypatch, gap, pauses):
+    class Paced(socket.socket):
+        """Gets a byte every `gap` seconds of virtual time."""
+
+        now, sent = 0.0, 0
+
+        def recv_into(self, buffer):
+            due = (self.sent + 1) * gap
+            if due > self.now and self.gettimeout() == 0:
+                raise BlockingIOError
+            self.now, self.sent = max(self.now, due), self.sent + 1
+            buffer[0] = self.sent % 256
+            return int(self.sent <= 1000)
+
+        def sleep(self, seconds):
+            self.now += seconds
+
+    with Paced() as sock:
+        clock = types.SimpleNamespace(monotonic=lambda: sock.now, sleep=sock.sleep)
+        monkeypatch.setattr(chunks, "time", clock)
+        pieces = []
+        for piece in chunks.arrivals(sock):
+            first_came_at = (sum(map(len, pieces)) + 1) * gap
+            assert sock.now - first_came_at < (0.0011 if pauses else 1e-9)
+            pieces.append(piece)
+            if sock.sent >= 1000:
+                break
+    assert b"".join(pieces) == bytes(number % 256 for number in range(1, 1001))
+    assert len(pieces) < 120 if pauses else len(pieces) == 1000

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from typing import Any
 
 import aiohttp
@@ -81,7 +82,9 @@ class Connection(BaseConnection):
             await self._hang_up()
         try:
             if step.__class__ is Open:
+                asked_at = time.monotonic()
                 async with paced(self._paced_server()):
+                    self._prepare(step, asked_at)
                     self._deadline = asyncio.get_running_loop().time() + step.timeout
                     self._waker.wake()
                     return await self._open(step)
@@ -96,7 +99,6 @@ class Connection(BaseConnection):
         query, route = self._query, Route(step, self._query.config.metadata_only)
         if query.private and self._session is None:
             self._session = Session(query.api_client, query.config.connect_timeout)
-        self._authenticate(again=step.reauthenticate and query.private)
         if step.reauthenticate and self._session is not None:
             self._session.reload_certificate()
         # The clients take a number as a total timeout, and None as five minutes.

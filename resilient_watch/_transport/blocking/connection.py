@@ -21,6 +21,7 @@ from ..base import BaseConnection
 from .canceller import SocketCanceller
 from .chunks import forget_tls_error
 from .jobs import Job, start_job
+from .pacing import one_at_a_time
 from .response import Response, Silence, discard, read_error
 from .session import Session
 from .waker import Waker
@@ -79,7 +80,7 @@ class Connection(BaseConnection):
         try:
             if self._query.private and self._session is None:
                 self._session = Session(self._query.api_client, self._canceller)
-            request = functools.partial(self._request, step, route, self._session)
+            request = functools.partial(self._request, step, route, self._session, time.monotonic())
             raw = self._in_background(request, step.timeout, self._paced_server())
             self._response = response = Response(raw)
             if self._session is None and response.socket is not None:
@@ -89,9 +90,9 @@ class Connection(BaseConnection):
             return self._open_failed(error)
         return self._opened(route, response.url)
 
-    def _request(self, step: Open, route: Route, session: Session | None) -> Any:
+    def _request(self, step: Open, route: Route, session: Session | None, asked_at: float) -> Any:
         query = self._query
-        self._authenticate(again=step.reauthenticate and query.private)
+        self._prepare(step, asked_at)
         timeout = (min(query.config.connect_timeout, step.timeout), step.timeout)
         response = query.call(route.params, timeout, session and session.rest_client(route))
         if compat.belongs_to_exec(response):
@@ -142,9 +143,13 @@ class Connection(BaseConnection):
             if data := self._response.read(timeout):
                 return data
         except Exception as error:
-            self._hang_up()
-            forget_tls_error()
-            return self._read_failed(error, timeout)
+            noticed = time.monotonic()
+            with one_at_a_time(self._waker, lambda: self.stopped):
+                self._hang_up()
+                forget_tls_error()
+                if isinstance(failure := self._read_failed(error, timeout), RequestError):
+                    failure.age = time.monotonic() - noticed
+                return failure
         self._response = None
         if self._session is None:
             self._canceller.release()  # The connection is the caller's again.

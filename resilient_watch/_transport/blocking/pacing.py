@@ -1,4 +1,7 @@
-"""Paces the requests to one server, on a few threads that they share. `base.py` has the rule."""
+"""Keeps a crowd of streams from fighting for the GIL.
+
+The requests to one server share a few threads. `base.py` has the rule.
+"""
 
 import contextlib
 import os
@@ -6,13 +9,34 @@ import threading
 import time
 import weakref
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 
 from ..base import AT_ONCE, SLOW
 from .threads import start_thread
+from .waker import Waker
 
 _TICK = SLOW / 4
 _pacers: "weakref.WeakValueDictionary[Hashable, _Pacer]" = weakref.WeakValueDictionary()
+_LONGEST_WAIT = 60.0
+_queues: dict[int, deque[Waker]] = {}  # By process: a forked child lacks its parent's threads.
+
+
+@contextlib.contextmanager
+def one_at_a_time(waker: Waker, is_stopped: Callable[[], bool]) -> Iterator[None]:
+    """For brief work that a thousand threads may begin at once, as when their server dies.
+
+    A thread that waits for the GIL wakes 200 times a second, so a crowd of them takes all the CPU.
+    One that waits here sleeps.
+    """
+    queue = _queues.setdefault(os.getpid(), deque())
+    try:
+        queue.append(waker)
+        waker.wait_until(lambda: queue[0] is waker or is_stopped(), _LONGEST_WAIT)
+        yield
+    finally:
+        with contextlib.suppress(ValueError, IndexError):  # It never joined, or was the last.
+            queue.remove(waker)
+            queue[0].wake()
 
 
 def run_paced(server: str, work: Callable[[], None]) -> None:
