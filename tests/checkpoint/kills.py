@@ -104,7 +104,8 @@ class Fold:
 
     def add_run(self, output):
         name = None
-        for line in output.read_text().splitlines():
+        *lines, _cut_by_the_kill = output.read_text().split("\n")
+        for line in lines:
             event = json.loads(line)
             name = self._add(event["type"], event["object"]["metadata"])
         self._in_hand.add(name)
