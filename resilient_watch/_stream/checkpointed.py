@@ -175,6 +175,8 @@ class CheckpointedWatcher:
             change.body = change.body or change.entry.body()  # For the row and for the decoder.
             yield from self._save_unconfirmed(change, change.entry)
             change.body = self._rows.shown(change.entry) or change.body
+        elif self._handled is not None:  # This change has no write to take that one along.
+            yield from self._save()
         yield change
         change.body = None  # A listing keeps all its changes until it ends.
         if not self._next_is_at_hand(change):

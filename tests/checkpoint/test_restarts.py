@@ -358,6 +358,16 @@ def test_deletions_that_share_a_version_are_neither_lost_nor_repeated(path):
         assert take(1) == ["ADDED end"]
 
 
+def test_a_deletion_that_ends_a_listing_is_recorded(on_fake):
+    on_fake.put("a", "b")
+    on_fake.take(2)
+    on_fake.delete("b")
+    on_fake.cluster.expire()
+    assert on_fake.run(timeout_seconds=1) == ["DELETED b 1 inferred"]
+    on_fake.cluster.expire()
+    assert on_fake.drain() == []
+
+
 def test_a_transform_may_drop_everything(on_fake):
     on_fake.put("a", "b")
     function = on_fake.function(CoreV1Api(on_fake.cluster.client()))
