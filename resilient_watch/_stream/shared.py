@@ -12,7 +12,7 @@ from .._client.query import Query
 from .._protocol.errors import RequestError
 from .._protocol.retry_loop import LIST_GRACE
 from .._protocol.status import Stats, Status
-from .._protocol.steps import FOREVER, Call, Steps, Wait
+from .._protocol.steps import Call, Steps, Wait
 from ..informer._queue import SubscriberQueue
 from ..informer._shared import SharedInformer
 from .registry import Join, share_key
@@ -85,7 +85,7 @@ class SharedStream:
             elif closed:
                 return
             else:
-                yield Wait(max(min(deadline - self._clock(), FOREVER), 0.0))
+                yield Wait(max(deadline - self._clock(), 0.0))
 
     def _extended_deadline(self, informer: SharedInformer, started: float) -> float:
         """A first listing that keeps arriving is waited for."""

@@ -94,7 +94,7 @@ class EventRecorder:
             elif closed:
                 return
             else:
-                yield Wait(min(left, 3600))
+                yield Wait(left)
 
     def _enqueue(self, series: _Series) -> None:
         if not series.queued:

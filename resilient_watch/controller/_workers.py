@@ -28,7 +28,6 @@ from ._steps import Invoke, Request
 from ._writes import Server, WriteRequest
 
 _ROUTINE_SECONDS = 60.0  # Conflicts that go on for longer than this are no longer routine.
-_LONGEST_WAIT = 3600.0
 
 # Gets the parsed answer to a write that succeeded.
 OnAnswer = Callable[[Any], None]
@@ -202,7 +201,7 @@ class Workers:
                     self._calls.add(call := _RunningCall(self, key, time.monotonic()))
                     return call
                 self._idle[waker] = None
-            await waker.wait(timeout and min(timeout, _LONGEST_WAIT))
+            await waker.wait(timeout)
 
     async def _run(self, call: _RunningCall) -> None:
         key, token = call.key, _current.set(call)

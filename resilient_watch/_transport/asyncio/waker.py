@@ -5,6 +5,8 @@ import contextlib
 import time
 from collections.abc import Callable
 
+from ..._protocol.steps import FOREVER
+
 
 class Waker:
     """Wakes one task, from any thread."""
@@ -34,7 +36,9 @@ class Waker:
     async def wait(self, seconds: float | None) -> None:
         loop = asyncio.get_running_loop()
         self._waiter = waiter = loop.create_future()
-        timer = None if seconds is None else loop.call_later(seconds, _resolve, waiter)
+        timer = (
+            None if seconds is None else loop.call_later(min(seconds, FOREVER), _resolve, waiter)
+        )
         try:
             if not self._woken:
                 await waiter

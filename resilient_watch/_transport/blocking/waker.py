@@ -5,6 +5,8 @@ import queue
 import time
 from collections.abc import Callable
 
+from ..._protocol.steps import FOREVER
+
 
 class Waker:
     """Wakes one thread. Unlike setting an `Event`, this is safe in a signal handler."""
@@ -17,7 +19,7 @@ class Waker:
 
     def wait(self, seconds: float | None) -> None:
         with contextlib.suppress(queue.Empty):
-            self._wakes.get(timeout=seconds)
+            self._wakes.get(timeout=seconds and min(seconds, FOREVER))
 
     def wait_until(self, done: Callable[[], bool], seconds: float) -> None:
         deadline = time.monotonic() + seconds
