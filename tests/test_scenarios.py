@@ -230,17 +230,28 @@ def test_a_frozen_connection_is_replaced_within_35_seconds_by_default(real, worl
     world.finish()
 
 
-def test_an_etcd_restore_is_noticed_and_undone(real, world):
+def write_past_a_backup(real, world, fillers):
+    """Returns the backup, once every observer has seen the writes that it lacks."""
     world.start_with("ab")
     backup = real.snapshot()
-    for value in range(2, 120):  # Far ahead of what the server writes by itself as it starts.
-        real.apply(config_map("filler", str(value), world.namespace, labels={"app": "other"}))
+    fill(real, world, fillers)
     world.put("a", "2")
     world.delete("b")
     world.put("d")
     for observer in world.observers:
         eventually(lambda observer=observer: "d" in observer.state, 45)
         observer.seen.clear()
+    return backup
+
+
+def fill(real, world, writes):
+    for value in range(writes):
+        real.apply(config_map("filler", str(value), world.namespace, labels={"app": "other"}))
+
+
+def test_an_etcd_restore_is_noticed_and_undone(real, world):
+    # Far ahead of what the server writes by itself as it starts.
+    backup = write_past_a_backup(real, world, fillers=118)
     real.restore(backup)
     undone = Seen("DELETED", "d", "1"), Seen("MODIFIED", "a", "1"), Seen("ADDED", "b", "1")
     world.expect(*undone, inferred=True)
@@ -248,20 +259,11 @@ def test_an_etcd_restore_is_noticed_and_undone(real, world):
 
 
 def test_a_restore_is_undone_though_the_server_has_passed_our_version(real, world):
-    world.start_with("ab")
-    backup = real.snapshot()
-    for value in range(100):
-        real.apply(config_map("filler", str(value), world.namespace, labels={"app": "other"}))
-    world.put("a", "2")
-    world.delete("b")
-    world.put("d")
-    for observer in world.observers:
-        eventually(lambda observer=observer: "d" in observer.state, 45)
+    backup = write_past_a_backup(real, world, fillers=100)
     with world.refusing():
         real.restore(backup)
         world.put("early")
-        for value in range(200):
-            real.apply(config_map("filler", str(value), world.namespace, labels={"app": "other"}))
+        fill(real, world, 200)
         world.put("late")
         world.put("late", "2")
     expected = {"a": "1", "b": "1", "early": "1", "late": "2"}
