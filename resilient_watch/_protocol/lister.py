@@ -101,7 +101,7 @@ class Lister:
         try:
             yield from self._read_pages(progress)
         except RequestError as failure:
-            self._note_failure(progress, failure)
+            self._note_failed_page(progress, failure)
             raise
         for count, entry in enumerate(progress.raw, 1):
             self._take(entry.body(), progress.listing, thorough=True)
@@ -158,7 +158,7 @@ class Lister:
         self.failures = self._cuts = self._unanswered = 0
         self._cache.has_listed, self._cache.attended = True, loop.clock()
 
-    def _note_failure(self, progress: _Progress, failure: RequestError) -> None:
+    def _note_failed_page(self, progress: _Progress, failure: RequestError) -> None:
         if progress.token and not self.failures:
             self._loop.policy.count_request(self._loop.clock())
         self.failures += 1

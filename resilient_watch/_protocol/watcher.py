@@ -136,7 +136,7 @@ class Watcher:
         return self._next_phase()
 
     def _next_phase(self) -> Phase:
-        """The phase that gives the cache what it needs. Each `Needs` has one of the same name."""
+        """The phase that gives the cache what it needs. It has the same name as that need."""
         if self._absence() > self.config.idle_timeout:  # As after a slow loop body.
             self.cache.require(Needs.CHECK)
         if self.cache.needs is Needs.NOTHING:
@@ -328,7 +328,7 @@ class Watcher:
         yield from self._open(cache.position, SHORT_WATCH if changes else request.usual_seconds())
         try:
             yield from self._follow()
-        except Finished:  # The next lap goes on waiting.
+        except Finished:  # The next `stream()` goes on waiting.
             cache.check_seconds += request.seconds_open
             raise
         cache.check_seconds += request.seconds_open

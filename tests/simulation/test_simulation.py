@@ -93,7 +93,7 @@ def takes_a_lagging_replica_for_a_restore(_, cache, changes):
     return 0.0 if changes else 1.0
 
 
-@bug(Lister, "_note_failure")
+@bug(Lister, "_note_failed_page")
 def starts_over_when_throttled(note_failure, self, progress, failure):
     note_failure(self, progress, failure)
     if self.failures > 3:
