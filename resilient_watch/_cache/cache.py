@@ -155,6 +155,12 @@ class Cache:
         self.position, self.needs, self.replay = None, Needs.LIST, set(self.objects)
         self.check, self.is_guess = None, False
 
+    def forget(self, keys: set[str]) -> None:
+        for key in keys:
+            self.objects.pop(key, None)
+        if self.replay:
+            self.replay -= keys
+
     def become(self, other: "Cache") -> None:
         for field in dataclasses.fields(self):
             setattr(self, field.name, getattr(other, field.name))

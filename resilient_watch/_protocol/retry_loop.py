@@ -116,6 +116,7 @@ class RetryLoop:
             policy.count_request(self.clock())
         if isinstance(reply, Origin):
             self.stats.reached = True
+            self.stats.answering_since = min(self.stats.answering_since, self.clock())
             if read_timeout:
                 self.heard = self.clock()
                 policy.accepted(self.heard)
@@ -175,6 +176,7 @@ class RetryLoop:
 
     def _recover(self, failure: RequestError) -> Steps[None]:
         now, self.policy.failure = self.clock(), failure.error
+        self.stats.answering_since = math.inf
         if now >= self.deadline or (pause := self.policy.failed(failure, now)) is None:
             raise failure.error
         self._last_code = failure.code

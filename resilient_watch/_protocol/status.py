@@ -1,6 +1,7 @@
 """How a stream is doing."""
 
 import enum
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
@@ -53,6 +54,7 @@ class Stats:
     synced: bool = False
     alive: bool = True
     reached: bool = False
+    answering_since: float = math.inf  # When the first answer since the last failure came.
     contact: float | None = None
     # When the current watch was accepted. Set only while recent watches have failed right after
     # opening, so that this one counts as contact only once it has lasted.

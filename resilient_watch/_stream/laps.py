@@ -5,6 +5,7 @@ what has vanished in between. docs/watch.md has the rules as a table.
 """
 
 import enum
+import math
 import threading
 import weakref
 from collections.abc import Hashable
@@ -13,8 +14,11 @@ from typing import Any
 from .._client.query import Query
 from .._protocol.config import Config
 from .._protocol.signals import from_signal_handler
+from .._protocol.status import Stats
 from .._protocol.steps import Call, Steps
 from .._protocol.watcher import new_cache
+
+_PROMPT = 5.0  # Seconds, from one lap's end to the next one's start, and from that to an answer.
 
 
 class Ending(enum.Enum):
@@ -30,6 +34,10 @@ class Lap:
     def __init__(self, query: Query) -> None:
         self.cache = new_cache(query.config)
         self.ending = Ending.OPEN
+        self.ended_at = -math.inf
+        # Keys of an earlier lap that this one's caller has not been given. See `inherit`.
+        self.unannounced: set[str] = set()
+        self._began_at = 0.0
         self._given = query.config.version  # It counts only until an event is delivered.
         self._last: str | None = None
         self._highest = ""
@@ -52,16 +60,36 @@ class Lap:
         if longer > 0 or (not longer and version > self._highest):
             self._highest = version
 
-    def inherit(self, earlier: "Lap", config: Config, same_object: bool) -> None:
-        """Take over the cache of `earlier`, if the rules say so. That one is left as it is."""
+    def inherit(self, earlier: "Lap", config: Config, same_object: bool, now: float) -> None:
+        """Take over the cache of `earlier`, if the rules say so. That one is left as it is.
+
+        A new object starts afresh after a healthy timeout. But a silent outage may have begun in
+        that lap's last moments, so one that follows at once keeps the cache until it can tell.
+        """
         if config.version is not None:
             if config.version in earlier._versions():
                 self.cache = earlier.cache.copy()
-        elif config.initial_events is not False and (
-            earlier.ending is Ending.FAILED or (same_object and earlier.ending is Ending.TIMED_OUT)
+            return
+        is_afresh = earlier.ending is Ending.TIMED_OUT and not same_object
+        if (
+            config.initial_events is not False
+            and earlier.ending in (Ending.FAILED, Ending.TIMED_OUT)
+            and not (is_afresh and now - earlier.ended_at > _PROMPT)
         ):
             self.cache = earlier.cache.copy()
             self.cache.start_replay()
+            if is_afresh:
+                self.unannounced, self._began_at = set(self.cache.objects), now
+
+    def began_in_outage(self, stats: Stats) -> bool:
+        """If so, it catches up after all. If not, `unannounced` objects vanish in silence."""
+        return stats.answering_since - self._began_at > _PROMPT
+
+    def end(self, ending: Ending, stats: Stats, now: float) -> None:
+        self.ending, self.ended_at = ending, now
+        if not self.began_in_outage(stats):
+            self.cache.forget(self.unannounced)
+        self.unannounced = set()
 
     def has_same_query(self, earlier: "Lap", query: Query) -> Steps[bool]:
         if self._request != earlier._request:

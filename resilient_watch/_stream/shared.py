@@ -33,6 +33,10 @@ class SharedStream:
         self._final: dict[str, Entry] | None = None  # The informer's objects when we left it.
         self._in_hand: list[Change] = []  # Taken from the queue, but not yet delivered.
 
+    @property
+    def server_stats(self) -> Stats:
+        return self._stats if self._informer is None else self._informer.watcher.stats
+
     def status(self) -> Status:
         own = self._stats.snapshot(self._clock(), len(self._cache.objects))
         if (informer := self._informer) is None:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Hashable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from .._cache.cache import Change
+from .._cache.cache import DELETED, Change
 from .._client.decoding import Decoder
 from .._client.packages import BLOCKING
 from .._client.query import Query
@@ -58,7 +58,7 @@ class Stream:
                 query, self._config(), self.lap.cache, self._stats, clock, self._rng
             )
         elif earlier is not None:
-            self.lap.inherit(earlier.lap, config, same_object=True)
+            self.lap.inherit(earlier.lap, config, same_object=True, now=clock())
 
     @property
     def is_running(self) -> bool:
@@ -79,7 +79,7 @@ class Stream:
         lap, query = self.lap, self.query
         while candidates and self._is_first:
             if (yield from lap.has_same_query(candidates[0], query)):
-                lap.inherit(candidates[0], query.config, same_object=False)
+                lap.inherit(candidates[0], query.config, same_object=False, now=self._clock())
                 latest.ended = Laps()
                 break
             del candidates[0]
@@ -93,6 +93,11 @@ class Stream:
         yield from self._machine.run()
         lap.ending = Ending.TIMED_OUT if self._machine.in_good_health else Ending.FAILED
 
+    def end(self, ending: Ending | None) -> None:
+        """`ending` is that of the whole loop, or None if each stream has its own."""
+        self.lap.end(ending or self.lap.ending, self._stats, self._clock())
+        self.lap.identify(self.query)
+
     def _config(self) -> Config:
         return dataclasses.replace(self.query.config, parse=self._decoder.parser)
 
@@ -104,17 +109,27 @@ class Stream:
 
     def present(self, change: Change) -> Any:
         """The event to yield, or None. A change that fails to decode is not delivered."""
+        assert self._machine is not None
+        if change.key in self.lap.unannounced and self._vanishes_in_silence(change):
+            self._machine.commit(change)
+            self._stats.events -= 1
+            return None
         try:
             event = self._decoder.event(change)
         except Exception as error:
             self._stats.alive, self._stats.last_error = False, error
             raise
-        assert self._machine is not None
         self._machine.commit(change)
         if event is not None:
             entry = change.entry
             self.lap.delivered(change.version or (entry.version if entry else change.position))
         return event
+
+    def _vanishes_in_silence(self, change: Change) -> bool:
+        self.lap.unannounced.discard(change.key)
+        machine = self._machine
+        stats = machine.server_stats if isinstance(machine, SharedStream) else self._stats
+        return change.type == DELETED and change.inferred and not self.lap.began_in_outage(stats)
 
 
 def run_loop(streams: Mapping[Hashable, Stream], latest: Latest | None) -> Steps[None]:
@@ -137,6 +152,5 @@ def run_loop(streams: Mapping[Hashable, Stream], latest: Latest | None) -> Steps
         raise
     finally:
         for stream in streams.values():
-            stream.lap.ending = ending or stream.lap.ending
-            stream.lap.identify(stream.query)
+            stream.end(ending)
         latest.ended = laps

@@ -32,6 +32,8 @@ class Consumer:
         self.server = server
         self.state = {}
         self.replay = set()  # The names that a lap without a version owes as ADDED.
+        self.forgotten = {}  # What a lap knew before the next started afresh after its timeout.
+        self.forgotten_at = 0.0
         self.position = None
         self.rewritten = False  # History was, and the state has not matched it since.
         self.versions = []  # Of this lap's events.
@@ -42,6 +44,11 @@ class Consumer:
         kind, (name, uid, version, value) = event["type"], facts(event["object"])
         known = self.state.get(name)
         self.versions.append(version)
+        forgotten = self.forgotten.pop(name, None)
+        if forgotten and kind == "DELETED" and "inferred" in event:
+            assert self.server.now - self.forgotten_at > 5, "caught up with no outage"
+            assert forgotten == (uid, version, value), "not the last known object"
+            return
         if kind == "ADDED":
             assert known is None or (name in self.replay and known[0] == uid), "added twice"
         else:
@@ -75,6 +82,7 @@ class Consumer:
             self._next = None
             return
         assert not self.replay, "a lap without a version left an object out"
+        self.forgotten = {}
         position, log = int(cache.position), self.server.model.log
         if position == self.position and not listed:
             return
@@ -139,6 +147,13 @@ class Program:
         if not self.server.hold_history:  # Or else no stream has seen what the caller knows.
             versions.append(None)
         version = rng.choice([self.cache.position, *versions])
+        if version is None and ending == "timeout" and not same_object:
+            consumer.forgotten, consumer.forgotten_at = (
+                consumer.forgotten | consumer.state,
+                self.server.now,
+            )
+        elif version is None and ending == "break":
+            consumer.forgotten = {}
         if version is None:
             consumer.start_lap(ending == "break" or (ending == "timeout" and not same_object))
         self._begin(version, same_object)

@@ -101,9 +101,9 @@ def starts_over_when_throttled(note_failure, self, progress, failure):
 
 
 def inheriting_unless(condition):
-    def inherit(original, self, earlier, config, same_object):
+    def inherit(original, self, earlier, config, same_object, now):
         if not condition(earlier.ending, config.version, same_object):
-            original(self, earlier, config, same_object)
+            original(self, earlier, config, same_object, now)
 
     return inherit
 
@@ -119,9 +119,9 @@ for name, condition in {
 
 
 @bug(Lap, "inherit")
-def catches_up_after_a_break(inherit, self, earlier, config, same_object):
+def catches_up_after_a_break(inherit, self, earlier, config, same_object, now):
     earlier.ending = Ending.FAILED
-    inherit(self, earlier, config, same_object)
+    inherit(self, earlier, config, same_object, now)
 
 
 @pytest.mark.parametrize("name", BUGS)

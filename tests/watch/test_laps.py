@@ -117,6 +117,37 @@ def test_a_lap_with_no_version_follows_the_table(real, namespace, end):
     }
 
 
+@pytest.mark.parametrize("outlasts_a_lap", [False, True])
+def test_an_outage_that_begins_as_a_healthy_lap_ends_hides_no_deletion(
+    real, namespace, outlasts_a_lap
+):
+    def case(interface):
+        home = f"{namespace}-{INTERFACES.index(interface)}"
+        real.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": home}})
+        for name in "ab":
+            real.apply(config_map(name, namespace=home))
+
+        async def main(outage):
+            await time_out(program, program.new_watch(), relay)
+            outage.callback(relay.reset)  # Or a frozen list would take 65 s to be replaced.
+            outage.enter_context(relay.blackhole())
+            real.delete("ConfigMap", f"{home}/a")
+            if outlasts_a_lap:
+                with outage, pytest.raises(TimeoutError):
+                    await program.lap(program.new_watch(), timeout_seconds=1)
+            else:
+                threading.Timer(laps._PROMPT + 2, outage.close).start()
+            lap = program.lap(program.new_watch(), lambda event: event["type"] == "ADDED")
+            return names(await lap)
+
+        with Relay(real.port) as relay, contextlib.ExitStack() as outage:
+            program = Program(interface, functools.partial(real.configure, port=relay.port), home)
+            return asyncio.run(main(outage))
+
+    with ThreadPoolExecutor(len(INTERFACES)) as pool:
+        assert list(pool.map(case, INTERFACES)) == [CAUGHT_UP] * len(INTERFACES)
+
+
 @pytest.mark.parametrize("interface", [each for each in INTERFACES if each != "all"])
 @pytest.mark.parametrize("given", ["position", "last", "highest"])
 def test_a_lap_on_a_new_object_goes_on_through_lost_history(fake, interface, given):
