@@ -1,7 +1,6 @@
 """Reads a chunked body straight from its socket.
 
-A log may send a chunk for each line. Beside urllib3's `read_chunked`, this reader then saves two
-fifths of a line's CPU. For a pod's event it saves under a twentieth.
+Unlike urllib3's `read_chunked`, it takes many chunks at once. docs/benchmarks.md has the saving.
 """
 
 import contextlib
