@@ -45,6 +45,7 @@ class RetryLoop:
         self.deadline = math.inf
         self.streamed = False  # It has got as far as asking for a watch or a log.
         self.heard = -math.inf  # When the server last sent something, or ended a response.
+        self.broke_late = False  # The connection broke, which was only seen after the deadline.
         self._page_timeout = max(page_timeout, config.idle_timeout)
         self._drained = False
         self._last_code = 0  # Of the failure that the next request retries.
@@ -191,6 +192,7 @@ class RetryLoop:
         while not self._drained and self.clock() < until and len(backlog) < MAX_LINE // 2:
             reply = yield Read(_DRAIN_SILENCE)
             if isinstance(reply, RequestError):
+                self.broke_late = not reply.timed_out
                 break
             if not isinstance(reply, bytes):
                 raise reply

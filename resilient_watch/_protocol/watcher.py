@@ -122,6 +122,8 @@ class Watcher:
                 raise
             yield from self._expired(failure)
         except (Finished, GeneratorExit):
+            if self.loop.broke_late:  # For the stream that goes on from this one.
+                self.cache.require(Needs.PROBE)
             if self.request.is_open:
                 self._baseline.confirm()
             raise

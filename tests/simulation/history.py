@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import random
 
 from resilient_watch._cache.cache import Change, Needs
@@ -154,6 +155,8 @@ class Program:
             )
         elif version is None and ending == "break":
             consumer.forgotten = {}
+        elif ending in ("error", "silence"):
+            consumer.forgotten_at = -math.inf
         if version is None:
             consumer.start_lap(ending == "break" or (ending == "timeout" and not same_object))
         self._begin(version, same_object)

@@ -20,6 +20,7 @@ from tests.simulation.history import run_history
 @given(st.integers(0, 2**64))
 @example(31690)  # A guessed baseline is not complete just because a replica lags.
 @example(2827)  # A watch that ends early has not waited its whole time for a check.
+@example(22941)  # A connection is found broken only after the deadline.
 def test_every_promise_holds_in_any_history(seed):
     run_history(seed)  # Its assertions are the properties.
 
