@@ -137,7 +137,7 @@ class Compressor:
         """Beyond what the dictionary has, as when the objects have changed shape."""
         starts = [body[:_SAMPLE_BYTES] for body in bodies]
         apart = sum(len(self._compress(start)) for start in starts)
-        return 2 * len(self._compress(b"".join(starts))) < apart
+        return 2 * len(self._compress_joined(b"".join(starts))) < apart
 
     def _sample(self, body: bytes, population: int) -> None:
         if len(self._dictionary.samples) >= _DICTIONARY_BYTES:
@@ -146,4 +146,8 @@ class Compressor:
             self._dictionary = Dictionary()
             self._alive.add(self._dictionary)
         self._dictionary.add(body[:_SAMPLE_BYTES])
-        self._compress = zstandard.ZstdCompressor(dict_data=self._dictionary.samples).compress
+        # zstd resizes a compressor's memory to suit its input. One that got single objects and
+        # joined ones by turns would do so in each batch, which fragments the heap.
+        self._compress, self._compress_joined = (
+            zstandard.ZstdCompressor(dict_data=self._dictionary.samples).compress for _ in range(2)
+        )

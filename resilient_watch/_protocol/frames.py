@@ -17,7 +17,7 @@ from .errors import EventTooLarge, ProtocolError, RequestError
 Parser = Callable[[bytes], Any]
 
 MAX_LINE = 64 << 20
-_BATCH = 256 << 10
+_BATCH = 64 << 10
 _MOST_CUTS = 16  # That are tried, before an item is taken to be over the limit.
 
 

@@ -7,7 +7,7 @@ from zlib_ng import zlib_ng as zlib  # It inflates a list in half the time of th
 from .._protocol.errors import EventTooLarge
 from .._protocol.frames import MAX_LINE
 
-READ_SIZE = 256 << 10  # Larger pieces cost memory, and fall out of the processor's cache.
+READ_SIZE = 64 << 10  # Larger pieces save little time, and fragment the heap.
 _GZIP = 16 + zlib.MAX_WBITS
 
 
