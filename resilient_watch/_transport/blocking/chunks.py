@@ -22,7 +22,7 @@ _LONGEST_HEADER = 4096
 
 
 def arrivals(sock: Any) -> Iterator[bytes]:
-    """Yield what the socket receives, until it closes. Nothing is held back to wait for more.
+    """Yield what the socket receives, until it closes. A lone event never waits.
 
     TLS gives one record for each read, and waking up for each costs more than parsing it. So a
     burst is read once in `_INTERVAL`, with all that has arrived, unless that fills the buffer.
